@@ -1,0 +1,1 @@
+"""Reads checkpoints without executing them, and inspects and compares what they hold."""

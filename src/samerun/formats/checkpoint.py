@@ -1,0 +1,67 @@
+"""What every format is read into, and what a format must provide."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+import msgspec
+
+from samerun.errors import SamerunError
+from samerun.formats.damage import Damaged
+from samerun.formats.files import read_file
+from samerun.formats.reading import Checksum, Reading
+from samerun.formats.span import Span
+
+
+class Finding(msgspec.Struct, frozen=True):
+    slug: str
+    message: str
+
+    @classmethod
+    def of(cls, error: SamerunError) -> "Finding":
+        return cls(error.slug, error.problem)
+
+
+@dataclass
+class Checkpoint:
+    format: str
+    # Nested dictionaries and lists, of scalars and of `Tensor`s that have not been read yet.
+    state: Any = field(default_factory=dict)
+    # Damage that did not stop the rest from being read.
+    faults: list[Finding] = field(default_factory=list)
+    # What describes the save and is no part of the state: library versions, topology, a run's name.
+    about: dict[str, Any] = field(default_factory=dict)
+    # The files that were read, and the zip checksums found in them.
+    files: list[Path] = field(default_factory=list)
+    checksums: list[Checksum] = field(default_factory=list)
+    # Given by a format whose manifest has a digest of everything: reads it all, and yields what differs.
+    verify: Callable[[], Iterable[Finding]] | None = None
+
+    def load(self, span: Span) -> tuple[Any, str]:
+        """Read a file, or a part of one, for its state and the name of its format."""
+        reading = Reading(span)
+        state = read_file(span, reading)
+        self.checksums += reading.checksums
+        if reading.metadata:
+            self.about.setdefault("metadata", {}).update(reading.metadata)
+        return state, reading.format
+
+    def open(self, folder: Path, name: str) -> Span:
+        """A file that an index names. It may be a link, as in the Hugging Face cache, but not a way out."""
+        if not isinstance(name, str) or "\0" in name or Path(name).is_absolute() or ".." in Path(name).parts:
+            raise Damaged("path-escape", f"The index of {folder.name} names a file outside it: {name!s:.200}")
+        if not (folder / name).is_file():
+            raise Damaged("missing-shard", f"{name} is missing from {folder.name}.")
+        self.files.append(folder / name)
+        return Span.of_file(folder / name)
+
+
+class Format(Protocol):
+    """An object, or a module, that an entry point in the group `samerun.formats` names."""
+
+    def matches(self, path: Path) -> bool:
+        """Is this file or folder in the format? Asked of every path, so it should be quick."""
+
+    def read(self, path: Path) -> Checkpoint:
+        """Raise `Damaged` if nothing can be read. Otherwise list what is wrong in `faults`."""

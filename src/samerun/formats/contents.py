@@ -1,0 +1,47 @@
+"""A fingerprint of everything in one checkpoint file, cheap enough to take at every save."""
+
+import re
+from pathlib import Path
+
+import msgspec
+
+from samerun.formats import dcp
+from samerun.formats.checkpoint import Checkpoint
+from samerun.formats.damage import Damaged
+from samerun.formats.flatten import Scalar, flatten
+from samerun.formats.span import Span
+from samerun.formats.tensors import Tensor
+
+LONGEST_LIST = 10_000
+OPTIMIZER_KEY = re.compile(r"(^|[./])(param_groups|exp_avg|exp_avg_sq|momentum_buffer|square_avg)([./]|$)")
+
+
+class TensorPrint(msgspec.Struct, frozen=True):
+    dtype: str
+    shape: tuple[int, ...]
+    digest: int
+
+
+class Contents(msgspec.Struct):
+    tensors: dict[str, TensorPrint]
+    scalars: dict[str, Scalar]
+    has_optimizer_state: bool
+
+
+def read_contents(path: Path) -> Contents:
+    """Read one file or one DCP folder. Keys are dotted paths into what was saved."""
+    if dcp.matches(path):
+        checkpoint = dcp.read(path)
+        for fault in checkpoint.faults:
+            raise Damaged(fault.slug, fault.message)
+        state = checkpoint.state
+    else:
+        state, _ = Checkpoint("").load(Span.of_file(path))
+    leaves = flatten(state, path.name, LONGEST_LIST)
+    contents = Contents({}, {}, any(map(OPTIMIZER_KEY.search, leaves)))
+    for key, leaf in leaves.items():
+        if isinstance(leaf, Tensor):
+            contents.tensors[key] = TensorPrint(leaf.dtype, leaf.shape, leaf.digest())
+        else:
+            contents.scalars[key] = leaf
+    return contents
