@@ -1,0 +1,1 @@
+"""Sums of sequences that grow longer as the student improves."""
