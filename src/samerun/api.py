@@ -1,0 +1,46 @@
+"""`samerun.check`, for Python programs and tests."""
+
+import os
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from samerun.checking import run_check
+from samerun.errors import SamerunError
+from samerun.jobs.job import Job
+from samerun.result import Result
+from samerun.settings import Settings
+from samerun.trials.bench import Progress
+
+Words = str | Sequence[str | os.PathLike[str]]
+"""A list of words, or one string to be split as a shell would."""
+
+
+def check(
+    command: Words,
+    *,
+    resume: Words = (),
+    resume_command: Words = (),
+    checkpoint: str | None = None,
+    output: Sequence[str | os.PathLike[str]] = (),
+    save_every: int | None = None,
+    cwd: str | os.PathLike[str] = ".",
+    settings: Settings | None = None,
+    progress: Progress = lambda _: None,
+) -> Result:
+    """Run a job, kill it, resume it, and say whether it is the same run.
+
+    Raises `SamerunError` where the command would exit with status 2.
+    """
+    outputs = tuple(Path(path).expanduser() for path in output)
+    job = Job(
+        _words(command), _words(resume), _words(resume_command), checkpoint, outputs, save_every, Path(cwd)
+    )
+    return run_check(job, settings or Settings(), progress)
+
+
+def _words(words: Words) -> tuple[str, ...]:
+    try:
+        return tuple(shlex.split(words) if isinstance(words, str) else map(os.fspath, words))
+    except ValueError as error:
+        raise SamerunError("bad-words", f"Cannot split into words: {words} ({error}).") from error

@@ -1,0 +1,1 @@
+"""Experiments that prove what a resume lost, and the repairs that follow from them."""

@@ -1,0 +1,120 @@
+"""Say what a failing resume lost: by proof where one can be had, and otherwise as a lead."""
+
+from dataclasses import dataclass
+
+from samerun.diagnosis import search
+from samerun.diagnosis.causes import Explainer
+from samerun.diagnosis.lab import Lab, NotReproduced
+from samerun.probe import adapters
+from samerun.probe.events import Crash
+from samerun.probe.plan import Slot
+from samerun.result import Cause, Diagnosis, Kind
+from samerun.text import counted
+from samerun.trials.bench import Bench
+from samerun.trials.resume import Resume
+from samerun.trials.tour import Tour
+
+MOST_POINTS = 2
+MOST_NAMED = 12
+
+_LEADS: dict[str, Kind] = {
+    "restored-parameters": "parameters",
+    "restored-aliases": "parameters",
+    "restored-buffers": "buffers",
+    "restored-optimizer": "optimizer",
+    "restored-optimizer-parameters": "optimizer",
+    "batches": "data",
+    "learning-rates": "scheduler",
+    "step-count": "counter",
+}
+
+
+@dataclass
+class Explanation:
+    causes: list[Cause]
+    diagnosis: Diagnosis | None = None
+    lab: Lab | None = None
+    proof: search.Proof | None = None
+
+    @property
+    def is_proved(self) -> bool:
+        return any(cause.confirmed for cause in self.causes)
+
+
+def diagnose(bench: Bench, tour: Tour, by_experiment: bool) -> Explanation:
+    failing = tour.failing
+    if observed := _plain_to_see(bench, failing[0]):
+        return Explanation([observed])
+    explanation = Explanation(leads(failing[0]))
+    # A point at the very edge of an epoch may defeat a transplant that another allows.
+    comparable = {one.point.index: one for one in reversed(failing) if not _plain_to_see(bench, one)}
+    for _, one in sorted(comparable.items())[: MOST_POINTS if by_experiment else 0]:
+        try:
+            lab = Lab(bench, tour, one)
+        except NotReproduced:
+            note = "A second control and its resume did not show the difference, so nothing could be tried."
+            explanation.diagnosis = explanation.diagnosis or Diagnosis(one.point.step, 0, note=note)
+            continue
+        if proof := search.prove(lab):
+            causes = Explainer(lab, proof).causes()
+            return Explanation(causes, _proved(lab, proof), lab, proof)
+        explanation.diagnosis, explanation.lab = _unproved(lab), lab
+    return explanation
+
+
+def leads(failing: Resume) -> list[Cause]:
+    found: dict[Kind, Cause] = {}
+    for mismatch in failing.findings.having("failed"):
+        if kind := _LEADS.get(mismatch.check):
+            summary = f"a difference in {mismatch}"
+            found.setdefault(kind, Cause(kind=kind, confirmed=False, summary=summary))
+    return list(found.values())
+
+
+def _plain_to_see(bench: Bench, failing: Resume) -> Cause | None:
+    """A crash or a fresh start was observed directly, and needs no transplant."""
+    failure, job = failing.failure, bench.workspace.job
+    assert failure
+    checkpoint = bench.workspace.shown(failing.point.checkpoint)
+    if failure.check == "resume-exit":
+        crash = next(iter(failing.run.trace.all(Crash)), None)
+        summary = f"the resume from {checkpoint} fails: {failure.detail}"
+        return Cause(kind="resume-crash", where=crash and crash.where, confirmed=True, summary=summary)  # type: ignore[arg-type]
+    if failure.check not in ("resumed", "resumed-step"):
+        return None
+    how = "reads" if not failing.run.read.isdisjoint(failing.point.files) else "never opens"
+    then = "starts over" if failure.check == "resumed" else f"goes back to {failure.detail}"
+    fix = "have the job look for its newest checkpoint where, and under the name that, it saves it"
+    if not (job.resume or job.resume_command) and failure.check == "resumed":
+        usual = adapters.named(failing.run.trace.framework).usual_resume
+        fix = f"if the job must be told to resume, say how, as in --resume '{usual}'; otherwise {fix}"
+    summary = f"the job {how} {checkpoint}, and {then}"
+    return Cause(kind="restart", variable=checkpoint, confirmed=True, summary=summary, fix=fix)
+
+
+def _proved(lab: Lab, proof: search.Proof) -> Diagnosis:
+    lead, failure = lab.donor.trace.lead, proof.longest.failure
+    last = lead.steps_before(
+        failure.index if failure else proof.longest.reached - (lab.donor.ending == "killed")
+    )
+    first = lead.step_of(lab.baseline.alignment.start)
+    note = f"After that, {failure} differs again, and no further transplant removed it." if failure else None
+    spared = [
+        slot for slot in search.pool(lab, proof.seam, search.Tier.EVOLVING) if slot not in proof.members
+    ]
+    return Diagnosis(lab.point.step, lab.experiments, (first, max(first, last)), _names(spared), note)
+
+
+def _unproved(lab: Lab) -> Diagnosis:
+    tried = [*search.pool(lab, "line", search.Tier.REST), *search.pool(lab, "forward", search.Tier.LIBRARY)]
+    examined = max((compared.examined for compared in lab.compared), default=0)
+    note = (
+        f"No cause was proved. Of {counted(examined, 'piece')} of live state, {len(set(tried))} differed; putting "
+        "them back, with and without the control's batches, did not remove the difference. What is lost may be "
+        "out of Python's sight: in a native library, another process or a file."
+    )
+    return Diagnosis(lab.point.step, lab.experiments, None, _names(tried), note)
+
+
+def _names(members: list[search.Member]) -> list[str]:
+    return list(dict.fromkeys(str(member) for member in members if isinstance(member, Slot)))[:MOST_NAMED]

@@ -1,0 +1,58 @@
+"""Put a cause into words: what happened to it, and the fix in the job's own framework."""
+
+from samerun.probe import adapters
+from samerun.probe.adapters import pytorch
+from samerun.result import Cause
+
+_ACCESSORS = {
+    "rng.torch": ("torch.get_rng_state()", "torch.set_rng_state()"),
+    "rng.cuda": ("torch.cuda.get_rng_state()", "torch.cuda.set_rng_state()"),
+    "rng.python": ("random.getstate()", "random.setstate()"),
+    "rng.numpy": ("np.random.get_state()", "np.random.set_state()"),
+    "torch.Generator": ("{name}.get_state()", "{name}.set_state()"),
+    "numpy.RandomState": ("{name}.get_state()", "{name}.set_state()"),
+    "numpy.Generator": ("{name}.bit_generator.state", "{name}.bit_generator.state = ..."),
+    "random.Random": ("{name}.getstate()", "{name}.setstate()"),
+    "value": ("{name}", "{name} = ..."),
+}
+_STATE_DICT = ("{name}.state_dict()", "{name}.load_state_dict()")
+
+_WHAT_HAPPENED = {
+    None: "is lost",
+    "never-saved": "is never saved",
+    "not-restored": "is saved but not restored",
+    "overwritten": "is restored, and then changed at {spoiled_at}",
+    "saved-early": "is saved before it is brought up to date",
+    "lost-precision": "is restored with less precision than it had",
+    "wrong-parameter": "is restored onto the wrong parameters",
+}
+_FIX_BY_MANNER = {
+    "overwritten": "restore it after {spoiled_at}, or keep that line from changing it",
+    "saved-early": "move the save{save} to after the line that updates it",
+    "lost-precision": "save it at full precision{save}, and make sure that loading does not cast it",
+    "wrong-parameter": "give the optimizer its parameters in the order that they had when it was saved{load}",
+}
+
+
+def summary(subject: str, cause: Cause) -> str:
+    return f"{subject} {_WHAT_HAPPENED[cause.manner].format(spoiled_at=cause.spoiled_at)}"
+
+
+def fix(
+    cause: Cause, name: str, access: str, framework: str | None, saved_at: str | None, loaded_at: str | None
+) -> str:
+    """`access` says how the state is got at: a part, a generator's type, or `batches`."""
+    get, put = (text.format(name=name) for text in _ACCESSORS.get(access, _STATE_DICT))
+    own, usual = adapters.named(framework).fixes if framework else {}, pytorch.ADAPTER.fixes
+    key = access if access in usual else cause.kind
+    template = _FIX_BY_MANNER.get(cause.manner or "") or own.get(key) or usual.get(key) or own.get("*")
+    if template is None:
+        template = "restore it with {set}{load}" if cause.manner == "not-restored" else usual["*"]
+    return template.format(
+        name=name,
+        get=get,
+        set=put,
+        spoiled_at=cause.spoiled_at,
+        save=f" at {saved_at}" if saved_at else "",
+        load=f" after {loaded_at}" if loaded_at else "",
+    )

@@ -1,0 +1,201 @@
+"""One run of a job: launch it, hold it at each pass, note its saves, and end it."""
+
+import contextlib
+import re
+import select
+import socket
+import subprocess
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from samerun.errors import SamerunError
+from samerun.jobs.saves import Save, SaveWatch
+from samerun.jobs.snapshots import Snapshot
+from samerun.jobs.trace import Trace
+from samerun.jobs.workspace import Workspace
+from samerun.probe.events import GO, SURVEY
+from samerun.probe.plan import Plan
+
+POLL_SECONDS = 0.004
+RANK_PATIENCE_SECONDS = 20
+LOG_TAIL_LINES = 15
+
+Decision = Literal["go", "kill", "survey"]
+"""What to do with a paused job. `survey` fingerprints its live state, and then kills it."""
+
+
+@dataclass
+class Run:
+    name: str
+    log: Path
+    trace: Trace = field(default_factory=Trace)
+    saves: list[Save] = field(default_factory=list)
+    ending: Literal["running", "finished", "failed", "killed", "hung"] = "running"
+    status: int | None = None
+    killed: set[int] = field(default_factory=set)
+    read: set[str] = field(default_factory=set)
+    """Which of an earlier run's files it read before its first pass."""
+    files: Snapshot = field(default_factory=dict)
+    """What it left."""
+    unprobed: list[str] = field(default_factory=list)
+    """Interpreters that it used and that have no samerun."""
+    started: float = field(default_factory=time.monotonic)
+    first_pass_at: float = 0.0
+    last_pass_at: float = 0.0
+    seconds: float = 0.0
+
+    @property
+    def index(self) -> int:
+        """The pass that it is paused at."""
+        return len(self.trace.lead.passes) - 1
+
+    def log_tail(self) -> str:
+        with open(self.log, "rb") as file:
+            file.seek(max(0, self.log.stat().st_size - (1 << 16)))
+            lines = [
+                line.rpartition("\r")[2] for line in re.split("\r?\n", file.read().decode(errors="replace"))
+            ]
+        tail = [f"  | {line[:300]}" for line in lines if line.strip()][-LOG_TAIL_LINES:]
+        return "\n".join(["The end of its output:", *tail]) if tail else "It printed nothing."
+
+
+@dataclass
+class Order:
+    """How to make one run."""
+
+    name: str
+    words: tuple[str, ...]
+    start: Snapshot
+    plan: Plan
+    decide: Callable[[Run], Decision]
+    patience: float
+    """Seconds without a pass after which the job counts as hung."""
+    values: dict[str, str] = field(default_factory=dict)
+    variables: dict[str, str] = field(default_factory=dict)
+    watch_saves: bool = True
+
+
+def execute(workspace: Workspace, order: Order, progress: Callable[[Run], None]) -> Run:
+    run = Run(order.name, workspace.logs / f"{re.sub(r'[^a-z0-9]+', '-', order.name)}.log")
+    folder = workspace.new_folder()
+    workspace.tree.restore(order.start)
+    workspace.fill_templates(order.values)
+    progress(run)
+    with contextlib.ExitStack() as sockets:
+        listener = sockets.enter_context(socket.socket(socket.AF_UNIX))
+        listener.bind(str(folder / "pause"))
+        listener.listen()
+        process = workspace.launch(order.words, order.values, order.plan, order.variables, folder, run.log)
+        supervisor = _Supervisor(workspace, order, run, folder, progress)
+        try:
+            supervisor.follow(process, listener, sockets)
+        finally:
+            run.killed = workspace.processes.kill(spared=workspace.server_pids())
+            process.kill()
+            run.status = process.wait()
+    run.trace.read(folder)
+    if run.ending == "running":
+        run.ending = "failed" if run.status else "finished"
+    supervisor.note_reads()
+    if order.watch_saves:
+        if run.ending == "finished" and (last := supervisor.saves.take(run.index + 1, False)):
+            run.saves.append(last)
+        run.files = workspace.tree.snapshot()
+    with contextlib.suppress(FileNotFoundError):
+        run.unprobed = sorted(set((folder / "unprobed").read_text().splitlines()))
+    run.seconds = time.monotonic() - run.started
+    return run
+
+
+class _Supervisor:
+    def __init__(
+        self, workspace: Workspace, order: Order, run: Run, folder: Path, progress: Callable[[Run], None]
+    ) -> None:
+        self.workspace, self.order, self.run, self.folder, self.progress = (
+            workspace,
+            order,
+            run,
+            folder,
+            progress,
+        )
+        self.saves = SaveWatch(workspace, run.trace)
+        self.connected: list[socket.socket] = []
+        self.paused: list[socket.socket] = []
+        self.paused_at = 0.0
+        self.gone = 0
+        self.missed_meetings = 0
+
+    def follow(
+        self, process: subprocess.Popen[bytes], listener: socket.socket, sockets: contextlib.ExitStack
+    ) -> None:
+        run, heard_at = self.run, time.monotonic()
+        while run.ending == "running" and process.poll() is None:
+            for ready in select.select([listener, *self.connected], [], [], POLL_SECONDS)[0]:
+                heard_at = time.monotonic()
+                if ready is listener:
+                    self.connected.append(sockets.enter_context(listener.accept()[0]))
+                else:
+                    self._hear(ready)
+            if self.paused and self._all_are_here():
+                self._meet()
+                heard_at = time.monotonic()
+            elif time.monotonic() - heard_at > self.order.patience:
+                run.ending = "hung"
+
+    def _hear(self, rank: socket.socket) -> None:
+        with contextlib.suppress(ConnectionError):
+            if rank.recv(4):
+                self.paused_at = self.paused_at if self.paused else time.monotonic()
+                self.paused.append(rank)
+                self.run.trace.read(self.folder)
+                return
+        self.connected.remove(rank)
+        self.gone += 1
+
+    def _all_are_here(self) -> bool:
+        """Ranks that do not move in step, as in a pipeline, are not waited for again."""
+        if len(self.paused) + self.gone >= self.run.trace.world_size:
+            self.missed_meetings = 0 if self.missed_meetings < 2 else 2
+            return True
+        if self.missed_meetings < 2 and time.monotonic() - self.paused_at < RANK_PATIENCE_SECONDS:
+            return False
+        self.missed_meetings += 1
+        return True
+
+    def _meet(self) -> None:
+        run = self.run
+        run.last_pass_at = time.monotonic()
+        if not run.first_pass_at:
+            run.first_pass_at = run.last_pass_at
+            self.note_reads()
+        if self.order.watch_saves and (save := self.saves.poll(run.index)):
+            run.saves.append(save)
+        self.progress(run)
+        decision = self.order.decide(run)
+        if decision != "kill":
+            self._answer(GO if decision == "go" else SURVEY)
+        if decision == "survey":
+            self._await_surveys()
+        if decision != "go":
+            run.ending = "killed"
+        self.paused = []
+
+    def _answer(self, answer: bytes) -> None:
+        for rank in self.paused:
+            with contextlib.suppress(ConnectionError):
+                rank.send(answer)
+
+    def _await_surveys(self) -> None:
+        for rank in self.paused:
+            if not select.select([rank], [], [], self.order.patience)[0]:
+                raise SamerunError("hung", "The job did not report its state in time.", "Raise --timeout.")
+
+    def note_reads(self) -> None:
+        workspace, run = self.workspace, self.run
+        written = {workspace.name_of(path) for path in self.order.plan.checkpoint_files}
+        run.read |= written & {workspace.name_of(use.path) for use in run.trace.files("read")}
+        if run.ending != "killed" and run.index <= 0:
+            run.read |= set(filter(workspace.tree.was_read, written))

@@ -1,0 +1,103 @@
+"""Notice a job's saves while it is paused, whoever wrote them, and snapshot each once it is whole."""
+
+import os
+import re
+import time
+from dataclasses import dataclass
+
+from samerun.jobs.snapshots import Snapshot
+from samerun.jobs.trace import Trace
+from samerun.jobs.workspace import Workspace
+
+QUIET_SECONDS = 0.08
+STALLED_SECONDS = 3.0
+CHEAP_SCAN_SECONDS = 0.001
+SCAN_SHARE = 0.03
+
+_BYSTANDER = re.compile(
+    r"\.(log|out|err|txt|md|jsonl|csv|tsv|html|png|jpe?g|gif|svg|pdf|wav|mp[34]|lock)$|tfevents|(^|/)wandb/"
+)
+
+
+@dataclass
+class Save:
+    index: int
+    """The pass before which it was complete."""
+    snapshot: Snapshot
+    changed: list[str]
+    in_background: bool
+    """Whether a thread or process other than the trainer wrote it, so that it may hold an earlier step."""
+
+    @property
+    def size(self) -> int:
+        return sum(self.snapshot[name].size for name in self.changed)
+
+
+def is_bystander(name: str) -> bool:
+    """A log or a picture: snapshotted along with a save, but no save by itself."""
+    return _BYSTANDER.search(name) is not None
+
+
+class SaveWatch:
+    def __init__(self, workspace: Workspace, trace: Trace) -> None:
+        self._workspace, self._tree, self._trace = workspace, workspace.tree, trace
+        self._uses_seen: dict[int, int] = {}
+        self._always_open: set[str] = set()
+        self._has_background_writer = False
+        self._next_scan = 0.0
+
+    def poll(self, index: int) -> Save | None:
+        by_trainers, by_others = self._new_writes()
+        if not (by_trainers or by_others) and time.monotonic() < self._next_scan:
+            return None
+        started = time.monotonic()
+        changed = self._changed()
+        if (cost := time.monotonic() - started) > CHEAP_SCAN_SECONDS:
+            self._next_scan = started + cost / SCAN_SHARE
+        if not changed and not by_others:
+            return None
+        unclaimed = [name for name in changed if not any(name.startswith(mine) for mine in by_trainers)]
+        self._has_background_writer |= bool(by_others or unclaimed) and index > 0
+        if self._has_background_writer:
+            self._wait_for_writers()
+        return self.take(index, self._has_background_writer)
+
+    def take(self, index: int, in_background: bool) -> Save | None:
+        changed = self._changed()
+        snapshot = self._tree.snapshot() if changed else {}
+        kept = sorted(name for name in changed if name in snapshot and snapshot[name].kind == "file")
+        return Save(index, snapshot, kept, in_background) if kept else None
+
+    def _changed(self) -> list[str]:
+        scan = self._tree.scan()
+        files = (name for name in self._tree.changes(scan) if not os.path.islink(self._tree.root / name))
+        return [name for name in files if not is_bystander(name) and name not in self._always_open]
+
+    def _new_writes(self) -> tuple[set[str], set[str]]:
+        by_trainers: set[str] = set()
+        by_others: set[str] = set()
+        for pid, process in self._trace.processes.items():
+            uses, self._uses_seen[pid] = process.files[self._uses_seen.get(pid, 0) :], len(process.files)
+            for use in uses:
+                if use.action == "write" and not is_bystander(use.path):
+                    writers = by_trainers if process.hello and not use.in_background else by_others
+                    writers.add(self._workspace.name_of(use.path))
+        return by_trainers, by_others
+
+    def _wait_for_writers(self) -> None:
+        """Until nothing has changed for a moment, and no changed file is still open."""
+        scan, changed_at = self._tree.scan(), time.monotonic()
+        while True:
+            time.sleep(QUIET_SECONDS / 4)
+            if (again := self._tree.scan()) != scan:
+                moving = {name for name, _ in again.items() ^ scan.items() if not is_bystander(name)}
+                scan, changed_at = again, time.monotonic() if moving else changed_at
+            if (quiet := time.monotonic() - changed_at) < QUIET_SECONDS:
+                continue
+            held = {self._workspace.name_of(path) for path in self._workspace.processes.open_for_writing()}
+            still_open = held.intersection(self._changed())
+            if not still_open and self._tree.scan() == scan:
+                return
+            if quiet > STALLED_SECONDS:
+                self._always_open |= still_open
+                return

@@ -1,0 +1,147 @@
+"""Snapshots of the folder that a job writes in. A file is copied once for each version of it."""
+
+import contextlib
+import itertools
+import os
+import shutil
+import stat
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from samerun.errors import SamerunError
+
+SPARE_BYTES = 256 << 20
+
+Signature = tuple[int, ...]
+_FOLDER: Signature = ()
+
+
+class Entry(NamedTuple):
+    kind: Literal["file", "folder", "link"]
+    source: str
+    """Where a file's bytes are kept, or what a link points to."""
+    size: int
+    mode: int
+    modified: int
+
+
+Snapshot = dict[str, Entry]
+"""By path within the tree."""
+
+
+class Tree:
+    def __init__(self, root: Path, store: Path) -> None:
+        self.root, self._store = root, store
+        self._numbers = itertools.count()
+        self._known: dict[str, tuple[Signature, Entry]] = {}
+        self._own_links: set[tuple[str, int]] = set()
+        self.stored_bytes = 0
+        self.base = self.snapshot()
+        self._own_links = {
+            (name, sign[0]) for name, (sign, entry) in self._known.items() if entry.kind == "link"
+        }
+
+    def scan(self) -> dict[str, Signature]:
+        found: dict[str, Signature] = {}
+        folders = [""]
+        for folder in folders:
+            with (
+                contextlib.suppress(FileNotFoundError, NotADirectoryError),
+                os.scandir(f"{self.root}/{folder}") as items,
+            ):
+                for item in items:
+                    name = folder + item.name
+                    if item.is_symlink() and (name, item.inode()) in self._own_links and name in self._known:
+                        found[name] = self._known[name][0]
+                    elif item.name == "__pycache__":
+                        continue
+                    elif item.is_dir(follow_symlinks=False):
+                        found[name] = _FOLDER
+                        folders.append(name + "/")
+                    elif item.is_file(follow_symlinks=False) or item.is_symlink():
+                        with contextlib.suppress(FileNotFoundError):
+                            found[name] = _signature(item.stat(follow_symlinks=False))
+        return found
+
+    def changes(self, scan: dict[str, Signature]) -> list[str]:
+        """The files and links that are new or altered since the last snapshot or restore."""
+        known = self._known
+        return [name for name, sign in scan.items() if sign and (name not in known or known[name][0] != sign)]
+
+    def snapshot(self) -> Snapshot:
+        scan = self.scan()
+        changed = self.changes(scan)
+        self._need(sum(scan[name][1] for name in changed))
+        known = {name: self._known[name] for name in scan if name in self._known and name not in changed}
+        for name in (*changed, *(name for name, sign in scan.items() if not sign)):
+            with contextlib.suppress(FileNotFoundError):
+                known[name] = scan[name], self._keep(self.root / name)
+        self._known = known
+        return {name: entry for name, (_, entry) in known.items()}
+
+    def _keep(self, path: Path) -> Entry:
+        status = path.lstat()
+        if stat.S_ISDIR(status.st_mode):
+            return Entry("folder", "", 0, status.st_mode, status.st_mtime_ns)
+        if stat.S_ISLNK(status.st_mode):
+            return Entry("link", os.readlink(path), 0, 0, 0)
+        copy = self._store / str(next(self._numbers))
+        shutil.copyfile(path, copy)
+        self.stored_bytes += status.st_size
+        return Entry("file", str(copy), status.st_size, status.st_mode, status.st_mtime_ns)
+
+    def restore(self, snapshot: Snapshot) -> None:
+        scan = self.scan()
+        intact = {
+            name
+            for name, sign in scan.items()
+            if name in snapshot
+            and (self._known.get(name) == (sign, snapshot[name]) if sign else snapshot[name].kind == "folder")
+        }
+        for name in sorted(scan.keys() - intact, reverse=True):
+            (os.unlink if scan[name] else shutil.rmtree)(self.root / name)
+        missing = sorted(snapshot.keys() - intact)
+        self._need(sum(snapshot[name].size for name in missing))
+        for name in missing:
+            entry, path = snapshot[name], self.root / name
+            if entry.kind == "folder":
+                path.mkdir()
+            elif entry.kind == "link":
+                path.symlink_to(entry.source)
+            else:
+                shutil.copyfile(entry.source, path)
+                path.chmod(stat.S_IMODE(entry.mode))
+        # Jobs pick the newest checkpoint by its times. An old access time shows later whether it was read.
+        touched = (name for name in {*missing, *self.written(snapshot)} if snapshot[name].kind != "link")
+        for name in sorted(touched, key=lambda name: snapshot[name].modified):
+            os.utime(self.root / name, ns=(0, snapshot[name].modified))
+        self._known = {}
+        self._known = {name: (sign, snapshot[name]) for name, sign in self.scan().items()}
+
+    def written(self, snapshot: Snapshot) -> list[str]:
+        """What in a snapshot is the job's doing."""
+        return [name for name, entry in snapshot.items() if self.base.get(name) != entry]
+
+    def was_read(self, name: str) -> bool:
+        """Since the last restore, by any reader, unless the file system keeps no access times."""
+        try:
+            status = (self.root / name).lstat()
+        except FileNotFoundError:
+            return False
+        return name in self._known and self._known[name][0] == _signature(status) and status.st_atime_ns > 0
+
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(self._store).free - SPARE_BYTES
+
+    def _need(self, size: int) -> None:
+        if size and size > self.free_bytes():
+            raise SamerunError(
+                "disk-full",
+                f"A copy of the job's files needs {size / 2**20:,.0f} MiB, and {self._store.parent.parent} has "
+                f"{max(0, self.free_bytes()) / 2**20:,.0f} MiB to spare.",
+                "Point TMPDIR at a larger disk.",
+            )
+
+
+def _signature(status: os.stat_result) -> Signature:
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

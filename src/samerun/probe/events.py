@@ -1,0 +1,180 @@
+"""The events that a process appends to its trace file, each a 4-byte length and then MessagePack."""
+
+from typing import Literal, TypeVar
+
+from msgspec import Struct
+from xxhash import xxh3_64_intdigest
+
+from samerun.probe.plan import Seam, Slot
+
+
+class Prints(Struct, array_like=True, frozen=True, gc=False):
+    """Fingerprints of named things: the key of a `Names` event, and 8 bytes for each name."""
+
+    names: int
+    digests: bytes
+
+    def values(self) -> list[int]:
+        return list(memoryview(self.digests).cast("Q"))
+
+
+def salt(dtype: str, shape: tuple[int, ...]) -> int:
+    """A tensor's fingerprint is the XXH3 of its bytes, xor this."""
+    return xxh3_64_intdigest(f"{dtype}{shape}".encode())
+
+
+class Event(Struct, tag=True, array_like=True, gc=False):
+    pass
+
+
+E = TypeVar("E", bound=Event)
+
+
+class Names(Event):
+    key: int
+    names: list[str]
+
+
+class Hello(Event):
+    """Sent before the first pass of a process."""
+
+    pid: int
+    rank: int
+    world_size: int
+    framework: str | None
+    parameter_bytes: int
+
+
+class Pass(Event):
+    """One backward pass as it begins, with the state that went into it. A step is one or more passes."""
+
+    prints: dict[str, Prints]
+    loss: float
+    rows: bytes
+    """An 8-byte fingerprint of each sample in the batch."""
+    drew: list[str]
+    """The RNG streams that the forward pass consumed."""
+    new_iterator: bool | None
+    """Whether a new DataLoader iterator fed it; None without a DataLoader."""
+    forward: int
+    spine: list[str] | None
+    """The stack, where it is not that of the pass before."""
+    weights: list[float]
+    """A sample of the parameters' values, if the plan asks."""
+
+
+class Update(Event):
+    """An optimizer's step, a step that a scaler skipped, or a change made by hand."""
+
+    step: int
+    applied: bool
+    learning_rates: list[float]
+    prints: dict[str, Prints]
+
+
+class Evaluation(Event):
+    """A module call made without gradients."""
+
+    module: str
+    inputs: int
+    outputs: int
+
+
+class Final(Event):
+    """The state as the process exits."""
+
+    prints: dict[str, Prints]
+
+
+class FileUse(Event):
+    action: Literal["read", "write", "mkdir", "blocked"]
+    path: str
+    passes: int
+    """How many passes the process had begun."""
+    where: str | None
+    in_background: bool
+
+
+class Crash(Event):
+    exception: str
+    where: str | None
+
+
+class Note(Event):
+    topic: Literal["blind", "save-every", "upload"]
+    text: str
+
+
+class Surveyed(Struct):
+    slot: Slot
+    digest: int
+    role: Literal["core", "weights", "schedule", "user", "library"]
+    evolves: bool
+
+
+class Survey(Event):
+    """All live state, as a job is cut short."""
+
+    found: list[Surveyed]
+
+
+class Lines(Event):
+    """The lines that a resume passed since it first read its checkpoint, or the one that a donor stopped at."""
+
+    lines: list[str]
+    loaded: int
+    """How many of them came before its last read."""
+
+
+class Difference(Struct):
+    found: Surveyed
+    detail: str | None
+    """The first entry that differs, such as a parameter's name."""
+    relation: Literal["rounded", "permuted", "as-saved"] | None
+    steady: bool
+    """Whether the control's value was already this at its save."""
+    numbers: tuple[float, float] | None
+    """The control's value and the resume's, if they are plain numbers."""
+    owner: str | None
+    """The kind of object that holds it, where that says what it is for."""
+    marks: list[int]
+    """Fingerprints of the values that a checkpoint would hold, had it been saved."""
+    source: str | None
+    """The file in which to look for the line that creates it."""
+
+
+class Compared(Event):
+    seam: Seam
+    where: str | None
+    examined: int
+    differences: list[Difference]
+    models: list[Slot]
+    """The slots that hold parameters, by which an optimizer's are named."""
+
+
+class Watched(Event):
+    slot: Slot
+    spoiled_at: str | None
+    """The line that changed it after it had been restored."""
+    used_at: str | None
+    used_by: str | None
+
+
+AnyEvent = (
+    Names
+    | Hello
+    | Pass
+    | Update
+    | Evaluation
+    | Final
+    | FileUse
+    | Crash
+    | Note
+    | Survey
+    | Lines
+    | Compared
+    | Watched
+)
+
+GO, SURVEY = b"g", b"s"
+"""What the supervisor may answer when a process reports a pass."""

@@ -1,0 +1,109 @@
+"""Which of a control's slots differ in this resume, and in what way."""
+
+import itertools
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from xxhash import xxh3_64_intdigest as xxh3
+
+from samerun.probe import fingerprint
+from samerun.probe.events import Difference
+from samerun.probe.experiments.donation import Donated, Donation
+from samerun.probe.live import paths, values
+from samerun.probe.live.parts import State
+from samerun.probe.plan import Slot
+
+MAX_LEAVES = 2000
+MAX_MARKS = 16
+NARROW_TYPES = (torch.float16, torch.bfloat16, torch.float32)
+
+
+def between(donated: list[Donated], donation: Donation) -> list[Difference]:
+    state = State(item.found.slot for item in donated)
+    at_save = {item.found.slot: item.found.digest for item in donation.get("load", Donated)}
+    found = []
+    for item in donated:
+        slot = item.found.slot
+        if not donation.has_value(item.found.digest):
+            continue
+        try:
+            own = state.read(slot)
+            digest = values.Encoded(own, records=True).digest()
+        except values.NotPlain:
+            continue
+        except paths.Missing:
+            if not _can_be_added(item):
+                continue
+            own, digest = None, 0
+        if digest != item.found.digest:
+            found.append(_describe(item, donation.value(item.found.digest), own, digest, at_save.get(slot)))
+    return found
+
+
+def _can_be_added(item: Donated) -> bool:
+    """An attribute or entry that the resume has not made yet. An unbound variable is never read."""
+    path = item.found.slot.path
+    if item.found.slot.part != "value" or path[-1][0] not in ("attribute", "item"):
+        return False
+    try:
+        holder = paths.follow(path[:-1])
+    except paths.Missing:
+        return False
+    return isinstance(holder, dict) if path[-1][0] == "item" else hasattr(holder, "__dict__")
+
+
+def _describe(item: Donated, theirs: Any, own: Any, digest: int, at_save: int | None) -> Difference:
+    wanted, held = (dict(itertools.islice(values.leaves(value), MAX_LEAVES)) for value in (theirs, own))
+    differing = [key for key, leaf in wanted.items() if key not in held or _marks(leaf) != _marks(held[key])]
+    first = differing[0] if differing else ""
+    numbers = _number(wanted.get(first)), _number(held.get(first))
+    return Difference(
+        found=item.found,
+        detail=_detail(item.found.slot, first),
+        steady=at_save == item.found.digest,
+        relation="as-saved"
+        if at_save == digest
+        else _relation([(wanted[k], held.get(k)) for k in differing]),
+        numbers=(numbers[0], numbers[1]) if numbers[0] is not None and numbers[1] is not None else None,
+        owner=item.owner,
+        marks=[mark for key in differing[:MAX_MARKS] for mark in _marks(wanted[key])],
+        source=item.source,
+    )
+
+
+def _detail(slot: Slot, key: str) -> str | None:
+    if slot.part == "rng.generator":
+        kind = type(paths.follow(slot.path))
+        return f"{kind.__module__.partition('.')[0]}.{kind.__name__}"
+    # The keys of a plain value may be the user's data, as a vocabulary's are.
+    return key if key and slot.part != "value" and not slot.part.startswith("rng") else None
+
+
+def _number(leaf: Any) -> float | None:
+    if isinstance(leaf, torch.Tensor) and leaf.numel() == 1 and not leaf.is_complex():
+        return float(fingerprint.local(leaf).detach())
+    return float(leaf) if isinstance(leaf, int | float | np.number) and abs(leaf) < 1e9 else None
+
+
+def _marks(leaf: Any) -> list[int]:
+    """The fingerprints under which the checkpoint reader would list this value."""
+    if isinstance(leaf, np.ndarray):
+        return [xxh3(leaf.tobytes())]
+    if not isinstance(leaf, torch.Tensor):
+        return [fingerprint.of_text(repr(leaf.item() if isinstance(leaf, np.generic) else leaf))]
+    dense = fingerprint.dense(leaf)
+    as_number = [fingerprint.of_text(repr(dense.item()))] if dense.numel() == 1 else []
+    return [xxh3(fingerprint.memory(dense)), *as_number]
+
+
+def _relation(pairs: list[tuple[Any, Any]]) -> Literal["rounded", "permuted"] | None:
+    if not pairs or not all(isinstance(leaf, torch.Tensor) for pair in pairs for leaf in pair):
+        return None
+    if sorted(_marks(theirs) for theirs, _ in pairs) == sorted(_marks(own) for _, own in pairs):
+        return "permuted"
+    for narrow in NARROW_TYPES:
+        local = ((theirs, fingerprint.local(own).detach()) for theirs, own in pairs)
+        if all(a.is_floating_point() and torch.equal(a.to(narrow).to(b), b) for a, b in local):
+            return "rounded"
+    return None

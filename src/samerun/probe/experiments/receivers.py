@@ -1,0 +1,75 @@
+"""In a resume: find the seams, list what differs there, or take the control's values."""
+
+import contextlib
+from types import FrameType
+from typing import Any
+
+from samerun.probe import stack
+from samerun.probe.events import Compared, Lines
+from samerun.probe.experiments import batches, differences
+from samerun.probe.experiments.approach import Approach
+from samerun.probe.experiments.donation import Donated, Donation
+from samerun.probe.link import link
+from samerun.probe.live import paths, survey
+from samerun.probe.live.parts import State
+from samerun.probe.plan import Receive, Scout, Seam, Stop
+
+
+class Scouting(Approach):
+    def __init__(self, plan: Scout) -> None:
+        super().__init__(plan.routes)
+        self.folder = plan.folder
+        self.passed = Lines([], 0)
+
+    def checkpoint_read(self) -> None:
+        self.passed.loaded = len(self.passed.lines)
+
+    def line_reached(self, frame: FrameType, line: str) -> None:
+        self.passed.lines.append(line)
+
+    def pass_reached(self, at_forward: bool) -> None:
+        link.emit(self.passed)
+        # The donor need not write out what the resume already has, such as a frozen model or a dataset.
+        Donation(self.folder, self.rank).put("intact", [found.digest for found in survey.take().found])
+
+
+class Receiver(Approach):
+    def __init__(self, plan: Receive) -> None:
+        super().__init__(plan.routes)
+        self.plan = plan
+
+    @property
+    def donation(self) -> Donation:
+        return Donation(self.plan.folder, self.rank)
+
+    def seam_reached(self, seam: Seam, where: str | None) -> None: ...
+
+    def line_reached(self, frame: FrameType, line: str) -> None:
+        for seam, stop in self.plan.stops.get(self.rank, {}).items():
+            if stop == Stop(line, self.hits[line]):
+                self.seam_reached(seam, stack.location(frame))
+
+    def pass_reached(self, at_forward: bool) -> None:
+        if at_forward:
+            self.seam_reached("forward", stack.users_line())
+
+
+class Comparer(Receiver):
+    def seam_reached(self, seam: Seam, where: str | None) -> None:
+        donated = self.donation.get(seam, Donated)
+        models = State(item.found.slot for item in donated).models
+        link.emit(Compared(seam, where, len(donated), differences.between(donated, self.donation), models))
+
+
+class Transplanter(Receiver):
+    def seam_reached(self, seam: Seam, where: str | None) -> None:
+        if seam != self.plan.seam:
+            return
+        digests = {item.found.slot: item.found.digest for item in self.donation.get(seam, Donated)}
+        wanted = self.plan.slots.get(self.rank, [])
+        with contextlib.suppress(paths.Missing):
+            State(digests).write_all((slot, self.donation.value(digests[slot])) for slot in wanted)
+
+    def call_made(self, ordinal: int, args: list[Any], kwargs: dict[str, Any]) -> None:
+        if self.plan.replay:
+            batches.replay(self.donation, link.passes - self.route.index, ordinal, args, kwargs)

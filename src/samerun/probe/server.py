@@ -1,0 +1,184 @@
+"""The fork server: imports what the control imports, alongside it, then forks once for each run.
+
+It is a separately started interpreter, so it shares no hash seed or address with the control. It waits
+inside `sitecustomize`; a child just returns from there, and Python runs the program as it always does.
+"""
+
+import contextlib
+import gc
+import importlib
+import json
+import marshal
+import os
+import select
+import signal
+import socket
+import sys
+from importlib.machinery import ModuleSpec
+from typing import IO
+
+from samerun.probe import FORK_VARIABLE, SCRATCH_VARIABLE, forks, imports
+
+# Slow to import, and known to read nothing but the environment as they are imported.
+PRELOADED = frozenset(
+    ["accelerate", "datasets", "deepspeed", "diffusers", "gymnasium", "lightning", "lightning_fabric", "numpy", "pandas", "peft", "pytorch_lightning", "safetensors", "scipy", "sklearn", "stable_baselines3", "sympy", "timm", "torch", "torchdata", "torchmetrics", "torchvision", "transformers", "trl"]
+)
+# What a launcher sets anew for each run, and no import reads.
+PER_RUN = ("SAMERUN_", "TORCHELASTIC_", "MASTER_", "_", "SHLVL", "OLDPWD")
+
+Environment = dict[str, str]
+
+
+def lead() -> None:
+    """In the control: log each library import, and start this program's server on reaching torch."""
+    address = forks.server_address()
+    if address is None:
+        return
+    start, logged, pid = dict(os.environ), dict(os.environ), os.getpid()
+    words, folder = forks.interpreter_words(), os.getcwd()
+    backlog: list[str] = []
+    log: IO[str] | None = None
+
+    def on_import(spec: ModuleSpec) -> None:
+        nonlocal log, logged
+        package = spec.name.partition(".")[0]
+        if package not in PRELOADED or os.getpid() != pid:
+            return
+        changes = {}
+        if spec.name == package:
+            changes, logged = _changes(logged, dict(os.environ)), dict(os.environ)
+        backlog.append(json.dumps([spec.name, spec.origin, changes]) + "\n")
+        if spec.name == "torch":
+            with contextlib.suppress(FileExistsError):
+                log = open(f"{address}.imports", "x")  # noqa: SIM115
+                _spawn(words, folder, start | {FORK_VARIABLE: "serve"})
+        if log:
+            log.writelines(backlog)
+            log.flush()
+            backlog.clear()
+
+    imports.listeners.append(on_import)
+
+
+def _spawn(words: list[str], folder: str, environment: Environment) -> None:
+    # The shell exits at once, so the server is no child of the job.
+    script = 'cd "$0" && { "$@" </dev/null >/dev/null 2>&1 & }'
+    pid = os.posix_spawn("/bin/sh", ["sh", "-c", script, folder, *words], environment, setsid=True)
+    os.waitpid(pid, 0)
+
+
+def serve() -> None:
+    """Returns only in a forked child, which then is the job's process."""
+    try:
+        address = str(forks.server_address())
+        with open(f"{address}.pid", "w") as file:
+            file.write(str(os.getpid()))
+        listener = socket.socket(socket.AF_UNIX)
+        listener.bind(address)
+        listener.listen()
+        start = dict(os.environ)
+        gc.disable()
+        set_by_libraries = _preload(f"{address}.imports", listener)
+        gc.freeze()
+        gc.enable()
+        if _safe_to_fork():
+            _fork_on_request(listener, start)
+            os.environ.update(set_by_libraries)
+            _draw_fresh_entropy()
+            return
+    except Exception:
+        pass  # Without a server, each process simply does its own imports.
+    os._exit(0)
+
+
+def _preload(log_path: str, listener: socket.socket) -> Environment:
+    set_by_libraries: Environment = {}
+    with open(log_path) as log:
+        line = ""
+        while True:
+            wanted = bool(select.select([listener], [], [], 0.01)[0])
+            while (line := line + log.readline()).endswith("\n"):
+                name, origin, changes = json.loads(line)
+                line = ""
+                os.environ.update(changes)
+                if name not in sys.modules:
+                    before = dict(os.environ)
+                    with contextlib.suppress(ImportError):
+                        importlib.import_module(name)
+                    set_by_libraries |= _changes(before, dict(os.environ))
+                if "." not in name and (
+                    getattr(sys.modules.get(name), "__file__", origin) != origin
+                    or os.path.realpath(origin or "/").startswith(
+                        os.path.realpath(os.environ[SCRATCH_VARIABLE])
+                    )
+                ):
+                    raise ImportError(f"the job has its own {name}")
+            if wanted:
+                return set_by_libraries
+
+
+def _changes(before: Environment, after: Environment) -> Environment:
+    return {name: value for name, value in after.items() if before.get(name) != value}
+
+
+def _safe_to_fork() -> bool:
+    """Not once an import has opened a GPU or started OpenMP's threads, or hidden a module of the job's."""
+    opened = [os.path.realpath(f"/proc/self/fd/{fd}") for fd in os.listdir("/proc/self/fd")]
+    if any(path.startswith(("/dev/nvidia", "/dev/kfd")) for path in opened):
+        return False
+    beside = os.getcwd() if sys.argv[0] == "-m" else os.path.dirname(os.path.realpath(sys.argv[0]))
+    own = {name.removesuffix(".py") for name in os.listdir(beside) if _is_module(beside, name)}
+    if "site-packages" not in beside and own & set(sys.modules) - {"__main__", "sitecustomize"}:
+        return False
+    if canary := os.fork():
+        return os.waitpid(canary, 0)[1] == 0
+    signal.alarm(5)
+    sys.modules["torch"].ones(1 << 17).sum()
+    os._exit(0)
+
+
+def _is_module(folder: str, name: str) -> bool:
+    return name.endswith(".py") or os.path.exists(os.path.join(folder, name, "__init__.py"))
+
+
+def _fork_on_request(listener: socket.socket, start: Environment) -> None:
+    while True:
+        client, _ = listener.accept()
+        size, streams, _, _ = socket.recv_fds(client, 4, len(forks.STREAMS))
+        argv, orig_argv, environment = marshal.loads(client.recv(int.from_bytes(size), socket.MSG_WAITALL))
+        if all(name.startswith(PER_RUN) for name, _ in start.items() ^ environment.items()):
+            child = os.fork()
+            if not child:
+                break
+            _wait_for(child, client)
+        for stream in streams:
+            os.close(stream)
+        client.close()
+    listener.close()
+    client.close()
+    os.setsid()
+    for number, stream in zip(forks.STREAMS, streams, strict=True):
+        os.dup2(stream, number)
+        os.close(stream)
+    sys.argv[:], sys.orig_argv[:] = argv, orig_argv
+    os.environ.clear()
+    os.environ.update(environment)
+
+
+def _wait_for(child: int, client: socket.socket) -> None:
+    ended = os.pidfd_open(child)
+    with contextlib.suppress(OSError):
+        client.send(child.to_bytes(4))
+    if ended not in select.select([client, ended], [], [])[0]:
+        os.kill(child, signal.SIGKILL)
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    os.close(ended)
+    with contextlib.suppress(OSError):
+        client.send(status.to_bytes(4, signed=True))
+
+
+def _draw_fresh_entropy() -> None:
+    """Unseeded generators must differ from run to run, as in new processes. Python reseeds its own."""
+    sys.modules["torch"].default_generator.seed()
+    if "numpy.random" in sys.modules:
+        sys.modules["numpy.random"].seed()

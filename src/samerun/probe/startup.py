@@ -1,0 +1,47 @@
+"""What happens in a job's process before its own first line."""
+
+import os
+
+from samerun.probe import FORK_VARIABLE, REPAIR_VARIABLE, RUN_VARIABLE, forks
+
+
+def start() -> None:
+    forking = os.environ.get(FORK_VARIABLE)
+    if forking == "use":
+        forks.hand_over()
+
+    # Not at the top: a process that hands over should not pay for these.
+    from samerun.probe import adapters, files, imports, repairs, server
+    from samerun.probe.link import link
+
+    imports.install()
+    files.install()
+    imports.after("torch", _hook_torch)
+    if REPAIR_VARIABLE in os.environ:
+        repairs.prepare()
+    if RUN_VARIABLE in os.environ:
+        adapters.install()
+        if forking == "lead":
+            server.lead()
+        elif forking == "serve":
+            server.serve()
+        link.open()
+        files.listeners.append(link.note_file)
+        if link.plan.experiment:
+            imports.after("torch", _start_experiment)
+    if REPAIR_VARIABLE in os.environ:
+        imports.after("torch", lambda _: repairs.start(os.environ[REPAIR_VARIABLE]))
+
+
+def _hook_torch(_: object) -> None:
+    from samerun.probe import hooks, recorder
+
+    hooks.install()
+    if RUN_VARIABLE in os.environ:
+        hooks.keep_observing(recorder.Recorder)
+
+
+def _start_experiment(_: object) -> None:
+    from samerun.probe import experiments
+
+    experiments.start()

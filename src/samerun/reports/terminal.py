@@ -1,0 +1,191 @@
+"""A check's result, for a person at a terminal or reading a CI log."""
+
+import shutil
+import textwrap
+
+import click
+
+from samerun.gate.catalogue import CHECKS
+from samerun.probe.actions import Action, RestoreLoader, RestoreState, ShiftCounter
+from samerun.result import Cause, Point, Result
+from samerun.text import counted, printable
+
+MOST_POINTS = 12
+_COLOURS = {"same": "green", "diverged": "red", "inconclusive": "yellow"}
+_STATUS_COLOURS = {"passed": "green", "failed": "red", "unknown": "yellow"}
+_WEIGHT = {"training": "harms the training", "reproducibility": "costs only reproducibility"}
+
+
+def render(result: Result, every_check: bool = False) -> str:
+    sections = [[_headline(result)], _row("why", result.reason) if result.reason else []]
+    if result.first_difference:
+        sections.append(_row("first", f"to differ: {result.first_difference}", _samples(result)))
+    sections += [_cause(cause) for cause in result.causes]
+    sections += [
+        _diagnosis(result),
+        _repair(result),
+        _advice(result),
+        _points(result),
+        _checks(result, every_check),
+    ]
+    unused = result.without_effect
+    notes = [*result.notes, *([f"Lost, with no effect so far: {_listed(unused)}."] if unused else [])]
+    sections.append([line for note in notes for line in _row("note", note)])
+    logs = f" Logs: {result.logs}" if result.logs else ""
+    tally = f"{counted(len(result.points), 'resume')}, {counted(result.kills, 'real kill')}, {result.seconds:.1f} s."
+    sections.append([click.style(f"  {tally}{logs}", dim=True)])
+    return "\n\n".join("\n".join(section) for section in sections if section)
+
+
+def _row(label: str, *texts: str | None) -> list[str]:
+    width = min(max(shutil.get_terminal_size().columns, 60), 110) - 10
+    wrapped = (
+        textwrap.wrap(printable(text), width, break_long_words=False, break_on_hyphens=False)
+        for text in texts
+        if text
+    )
+    lines = [line for part in wrapped for line in part]
+    return [
+        f"  {click.style(f'{label if not n else chr(32):<7}', bold=True)} {line}"
+        for n, line in enumerate(lines)
+    ]
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names[:8]) + (f" and {len(names) - 8} more" if names[8:] else "")
+
+
+def _headline(result: Result) -> str:
+    word = click.style(result.verdict.upper(), fg=_COLOURS[result.verdict], bold=True)
+    failing = next((point for point in result.points if point.verdict == "diverged"), None)
+    if failing and result.first_divergent_step is not None:
+        step = result.first_divergent_step
+        when = ", the first step after" if step == failing.step + 1 else ", after"
+        again = " a second time," if "resume of a resume" in failing.kinds else ""
+        rest = (
+            f" at step {step}{when} resuming{again} from {failing.checkpoint} (saved at step {failing.step})"
+        )
+        return word + printable(rest) + (", which the policy accepts" if result.accepted else "")
+    if result.evidence in ("close", "statistical"):
+        return f"{word} by {'a tolerance' if result.evidence == 'close' else 'the spread of repeated runs'}, not by proof"
+    if result.verdict == "inconclusive":
+        return f"{word}: no fault was found, and sameness was not proved"
+    first, last = (
+        min(point.step for point in result.points) + 1,
+        max(point.last_step for point in result.points),
+    )
+    ending = "to the end of the job" if result.control_finished else "where the job was stopped"
+    return (
+        f"{word}: every resume is bitwise identical to the uninterrupted run (steps {first}-{last}, {ending})"
+    )
+
+
+def _samples(result: Result) -> str | None:
+    data = result.data
+    if data is None:
+        return None
+    altered = f", {data.altered:,} altered" if data.altered else ""
+    return f"by step {data.last_step}: {counted(data.repeated, 'sample')} repeated, {data.skipped:,} skipped{altered}"
+
+
+def _cause(cause: Cause) -> list[str]:
+    ranks = (
+        f" on rank{'s' * (len(cause.ranks) > 1)} {_listed(list(map(str, cause.ranks)))}"
+        if cause.ranks
+        else ""
+    )
+    used = f"first used{f' by {cause.first_used_by}' if cause.first_used_by else ''} at {cause.first_used_at}"
+    lines = [
+        *([f"created at {cause.created_at}"] if cause.created_at else []),
+        *([used] if cause.first_used_at else []),
+    ]
+    if not cause.confirmed:
+        return _row("lead", f"{cause.summary}  [{cause.kind}, not confirmed]")
+    weight = _WEIGHT[cause.severity] + (f": it changes {cause.effect}" if cause.effect else "")
+    return [
+        *_row("cause", f"{cause.summary}{ranks}  [{cause.kind}, confirmed]", "; ".join(lines), weight),
+        *_row("fix", cause.fix),
+    ]
+
+
+def _diagnosis(result: Result) -> list[str]:
+    found = result.diagnosis
+    if found is None:
+        return []
+    ruled_out = f"Also differed, and ruled out: {_listed(found.ruled_out)}." if found.ruled_out else None
+    if found.identical_steps is None:
+        return _row("tried", found.note, ruled_out)
+    first, last = found.identical_steps
+    what = "that alone" if len(result.causes) == 1 else "all of these"
+    steps = f"steps {first}-{last} are" if last > first else f"step {first} is"
+    proof = f"With {what} put back, {steps} bitwise identical ({counted(found.experiments, 'experiment')})."
+    return _row("proof", proof, found.note, ruled_out)
+
+
+def _repair(result: Result) -> list[str]:
+    repair = result.repair
+    if repair is None:
+        return []
+    actions = [_action(action) for action in repair.actions]
+    if not repair.verified:
+        return _row("repair", "NOT verified.", *actions, repair.reason)
+    use = f"Keep it on with: samerun run --repair {repair.file} -- COMMAND"
+    return _row("repair", "VERIFIED: killed again with it on, the job passed every check.", *actions, use)
+
+
+def _action(action: Action) -> str:
+    match action:
+        case RestoreState(slot):
+            return f"- capture {slot} at each save, and put it back on resuming"
+        case RestoreLoader():
+            return "- rebuild the DataLoader's iterator on resuming, and wind it on to the same batch"
+        case ShiftCounter(slot, by=by):
+            return f"- add {by} to {slot.name} on resuming"
+    return "- let torch.load read NumPy arrays"
+
+
+def _advice(result: Result) -> list[str]:
+    advice = result.advice
+    if advice is None:
+        return []
+    said = ", ".join(filter(None, (advice.kind, advice.action)))
+    return _row("advisor", f"{advice.status}{f': {said}' if said else ''}", advice.reason)
+
+
+def _points(result: Result) -> list[str]:
+    shown = sorted(result.points, key=lambda point: (point.verdict == "same", not point.after_kill))[
+        :MOST_POINTS
+    ]
+    rows = [_point(point) for point in result.points if point in shown]
+    more = f"and {len(result.points) - len(rows)} more" if len(result.points) > len(rows) else None
+    missing = (
+        f"never offered by the job: {', '.join(result.kinds_not_offered)}"
+        if result.kinds_not_offered
+        else None
+    )
+    return _row("points", *rows, more, missing)
+
+
+def _point(point: Point) -> str:
+    kinds = ", ".join([*point.kinds, *(["after SIGKILL"] if point.after_kill else [])])
+    through = f" through step {point.last_step}" if point.verdict == "same" else ""
+    return f"step {point.step} ({kinds}): {point.verdict}{through}"
+
+
+def _checks(result: Result, every_check: bool) -> list[str]:
+    if not every_check:
+        failed = list(dict.fromkeys(check.name for check in result.checks if check.status == "failed"))
+        passed = sum(check.status in ("passed", "harmless") for check in result.checks)
+        return _row("checks", f"{passed} passed" + (f"; failed: {', '.join(failed)}" if failed else ""))
+    width = max(map(len, CHECKS))
+    return [
+        f"  {click.style(f'{check.status:<8}', fg=_STATUS_COLOURS.get(check.status))} {check.name:<{width}}"
+        + printable(
+            "".join(
+                f"  {label}{value}"
+                for label, value in (("rank ", check.rank), ("step ", check.step), ("", check.detail))
+                if value is not None
+            )
+        ).rstrip()
+        for check in result.checks
+    ]

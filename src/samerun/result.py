@@ -1,0 +1,151 @@
+"""The result of a check: the one record that every reporter renders. It holds none of the user's data."""
+
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from samerun.errors import Exit
+from samerun.probe.actions import Action
+
+Verdict = Literal["same", "diverged", "inconclusive"]
+Evidence = Literal["bitwise", "close", "statistical", "samples", "none"]
+Status = Literal["passed", "failed", "harmless", "unknown", "skipped"]
+"""`harmless`: it differs, with no effect. `unknown`: it could not be judged. `skipped`: there is no such thing."""
+
+Kind = Literal[
+    "rng.python",
+    "rng.numpy",
+    "rng.torch",
+    "rng.generator",
+    "data",
+    "parameters",
+    "buffers",
+    "gradients",
+    "optimizer",
+    "scheduler",
+    "scaler",
+    "mode",
+    "counter",
+    "state",
+    "resume-crash",
+    "restart",
+]
+Manner = Literal[
+    "never-saved", "not-restored", "overwritten", "saved-early", "lost-precision", "wrong-parameter"
+]
+Severity = Literal["training", "reproducibility"]
+
+
+class Check(Struct, omit_defaults=True):
+    name: str
+    status: Status
+    rank: int | None = None
+    step: int | None = None
+    detail: str | None = None
+
+
+class Point(Struct):
+    """A checkpoint that was resumed from, and how far that resume was compared."""
+
+    step: int
+    checkpoint: str
+    kinds: list[str]
+    last_step: int
+    verdict: Verdict
+    after_kill: bool
+
+
+class Samples(Struct):
+    """Against the control, over the steps that follow the failing checkpoint."""
+
+    repeated: int
+    skipped: int
+    altered: int
+    """Samples that the control never saw, as with other augmentation."""
+    last_step: int
+
+
+class Cause(Struct, kw_only=True):
+    kind: Kind
+    variable: str | None = None
+    where: str | None = None
+    """The line most to blame: the one that spoils it, or else uses it, or else creates it."""
+    confirmed: bool
+    summary: str
+    severity: Severity = "training"
+    effect: str | None = None
+    manner: Manner | None = None
+    ranks: list[int] = []
+    created_at: str | None = None
+    first_used_at: str | None = None
+    first_used_by: str | None = None
+    spoiled_at: str | None = None
+    fix: str | None = None
+
+
+class Diagnosis(Struct):
+    """What the experiments showed, beside the causes."""
+
+    step: int
+    """Of the checkpoint that they resumed from."""
+    experiments: int
+    identical_steps: tuple[int, int] | None = None
+    """With the causes put back."""
+    ruled_out: list[str] = []
+    note: str | None = None
+
+
+class Repair(Struct):
+    verified: bool
+    actions: list[Action]
+    reason: str | None = None
+    """Why none applies, or what failed in the second check."""
+    file: str | None = None
+
+
+class Advice(Struct):
+    """A language model's hypothesis. It decides nothing."""
+
+    status: Literal["hypothesis", "verified", "rejected", "unavailable"]
+    kind: Kind | None = None
+    action: str | None = None
+    reason: str | None = None
+
+
+class Result(Struct, kw_only=True):
+    version: int = 1
+    verdict: Verdict
+    evidence: Evidence
+    first_divergent_step: int | None = None
+    first_difference: str | None = None
+    reason: str | None = None
+    """Why the verdict is inconclusive, or rests on weaker evidence."""
+    checks: list[Check]
+    points: list[Point]
+    kinds_not_offered: list[str] = []
+    data: Samples | None = None
+    causes: list[Cause] = []
+    diagnosis: Diagnosis | None = None
+    repair: Repair | None = None
+    advice: Advice | None = None
+    accepted: bool = False
+    """Whether the policy accepts every cause of a divergence."""
+    without_effect: list[str] = []
+    """Live state that differs when the job is cut short, and has had no effect yet."""
+    notes: list[str] = []
+    framework: str | None = None
+    control_steps: int = 0
+    control_finished: bool = True
+    kills: int = 0
+    seconds: float = 0.0
+    logs: str | None = None
+
+    @property
+    def exit_status(self) -> Exit:
+        if self.verdict == "same" or self.accepted:
+            return Exit.PASSED
+        return Exit.FAULT if self.verdict == "diverged" else Exit.INCONCLUSIVE
+
+    def to_json(self) -> bytes:
+        return msgspec.json.format(msgspec.json.encode(self)) + b"\n"

@@ -1,0 +1,90 @@
+"""What all the runs of one check share."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+
+from samerun.errors import SamerunError
+from samerun.formats.contents import Contents, read_contents
+from samerun.jobs.run import Decision, Order, Run, execute
+from samerun.jobs.snapshots import Snapshot
+from samerun.jobs.workspace import Workspace
+from samerun.probe import FORK_VARIABLE, REPAIR_VARIABLE
+from samerun.probe.plan import Plan
+from samerun.settings import Settings
+
+Progress = Callable[[Run], None]
+
+DCP_INDEX = ".metadata"
+
+
+@dataclass
+class Bench:
+    workspace: Workspace
+    settings: Settings
+    progress: Progress
+    deterministic: bool = False
+    repair: Path | None = None
+    clocks: set[tuple[str, str]] = field(default_factory=set)
+    """Saved tensors, by file family and key, that differ even between two resumes of one checkpoint."""
+    _contents: dict[tuple[str, ...], Contents | SamerunError] = field(default_factory=dict)
+
+    def run(
+        self,
+        name: str,
+        start: Snapshot,
+        decide: Callable[[Run], Decision],
+        plan: Plan,
+        *,
+        fork: str | None,
+        values: dict[str, str] | None = None,
+        watch_saves: bool = True,
+    ) -> Run:
+        """A resume if it has `values` for the placeholders, and otherwise the job from its start."""
+        job, settings = self.workspace.job, self.settings
+        plan = msgspec.structs.replace(
+            plan,
+            save_every=job.save_every,
+            deterministic=self.deterministic,
+            sample_weights=bool(settings.tolerance or settings.repeats),
+        )
+        variables = {FORK_VARIABLE: fork} if fork and settings.fork else {}
+        if self.repair:
+            variables[REPAIR_VARIABLE] = str(self.repair)
+        if self.deterministic:
+            variables["CUBLAS_WORKSPACE_CONFIG"] = os.environ.get("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        words = job.command if values is None else job.resuming
+        order = Order(
+            name, words, start, plan, decide, settings.timeout, values or {}, variables, watch_saves
+        )
+        return execute(self.workspace, order, self.progress)
+
+    def reset(self) -> None:
+        self.workspace.reset()
+        self._contents.clear()
+
+    def contents(self, snapshot: Snapshot, name: str) -> Contents | SamerunError:
+        """What a file in a snapshot holds, or why it cannot be read. A DCP index stands for its folder."""
+        folder, _, base = name.rpartition("/")
+        parts = [name]
+        if base == DCP_INDEX:
+            parts += [n for n in snapshot if n.rpartition("/")[0] == folder and n.endswith(".distcp")]
+        key = tuple(snapshot[part].source for part in parts)
+        if key not in self._contents:
+            path = Path(key[0])
+            if base == DCP_INDEX:
+                path = self.workspace.new_folder()
+                for part in parts:
+                    os.link(snapshot[part].source, path / part.rpartition("/")[2])
+            try:
+                self._contents[key] = read_contents(path)
+            except SamerunError as error:
+                self._contents[key] = error
+        return self._contents[key]
+
+    def readable(self, snapshot: Snapshot, names: list[str]) -> dict[str, Contents]:
+        found = {name: self.contents(snapshot, name) for name in names if not name.endswith(".distcp")}
+        return {name: contents for name, contents in found.items() if isinstance(contents, Contents)}

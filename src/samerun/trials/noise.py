@@ -1,0 +1,128 @@
+"""Tell a job that does not repeat itself from one that lost state."""
+
+from dataclasses import dataclass
+
+from samerun.gate import closeness
+from samerun.gate.alignment import Alignment
+from samerun.gate.catalogue import BY_EFFECT, IMMUNE_TO_NOISE
+from samerun.gate.findings import Findings, Mismatch
+from samerun.gate.trajectory import RankComparison, first_difference
+from samerun.result import Evidence
+from samerun.trials.bench import Bench
+from samerun.trials.resume import Resume, resume
+from samerun.trials.tour import Tour
+
+_FROM_FILES = ("later-checkpoints", "final-files", "live-state")
+
+
+@dataclass
+class Noise:
+    entry: str
+    """Where it first shows."""
+    unsteady: set[str]
+    """The checks on which two resumes of one checkpoint differ."""
+
+    def excuses(self, mismatch: Mismatch) -> bool:
+        """Once the weights differ, so may batches that the model makes, and schedules that follow a metric."""
+        return mismatch.check not in IMMUNE_TO_NOISE or mismatch.check in self.unsteady
+
+    def spare(self, findings: Findings) -> None:
+        """Leave as failures only what noise cannot explain."""
+        first = findings.first_failure
+        for key, found in findings.mismatches.items():
+            is_exact = found is first and found.check in IMMUNE_TO_NOISE
+            if found.status == "failed" and self.excuses(found) and not is_exact:
+                findings.mismatches[key] = Mismatch(
+                    found.check, found.rank, found.index, found.step, None, "unknown"
+                )
+
+
+def find(bench: Bench, tour: Tour) -> Noise | None:
+    """Resume a failing point twice. If the two differ though they began alike, the job is noisy."""
+    failing = tour.failing[0]
+    failure = failing.failure
+    assert failure
+    if failure.check in IMMUNE_TO_NOISE or failure.check in _FROM_FILES or _began_otherwise(failing):
+        return None
+    twins = (one for one in tour.resumes if one is not failing and one.point.save is failing.point.save)
+    twin = next(twins, None) or resume(bench, tour.control, failing.point, failing.until)
+    between = Findings()
+    names = failing.run.trace.names | twin.run.trace.names
+    skipped = failing.alignment.skipped
+    for rank, process in failing.run.trace.ranks.items():
+        if rank in twin.run.trace.ranks:
+            alignment = Alignment(skipped, twin.alignment.skipped)
+            RankComparison(process, twin.run.trace.ranks[rank], rank, alignment, names, between).advance()
+    first = between.first_failure
+    if first is None or failing.alignment.in_control(first.index) > failure.index + 1:
+        return None
+    step = tour.control.trace.lead.step_of(failing.alignment.in_control(first.index))
+    ours, theirs = (one.run.trace.ranks[first.rank or 0].passes for one in (failing, twin))
+    layer = None
+    if first.check == "losses":
+        layers = (passes[first.index].prints.get("activations") for passes in (ours, theirs))
+        layer = first_difference(next(layers), next(layers), names)
+    where = {"losses": "the forward pass", "gradients": f"the backward pass ({first.detail})"}.get(
+        first.check, str(first)
+    )
+    entry = f"{where} of step {step}" + (f", in {_layer_name(layer)}" if layer else "")
+    return Noise(entry, {mismatch.check for mismatch in between.having("failed")})
+
+
+def _layer_name(recorded: str) -> str:
+    _, kind, *name = recorded.split(" ", 2)
+    return f"{kind} ({name[0]})" if name else kind
+
+
+def _began_otherwise(failing: Resume) -> bool:
+    """Whether state that the first step went on to use was wrong after the load."""
+    differing = (found for found in failing.findings.having("harmless") if found.check in BY_EFFECT)
+    return any(
+        found.detail and found.check not in ("restored-scheduler", "checkpoint-evaluation")
+        for found in differing
+    )
+
+
+def judge_weakly(bench: Bench, tour: Tour) -> tuple[Evidence, bool, str] | None:
+    """If asked to: the kind of evidence, whether the resumes pass by it, and what was measured."""
+    settings, control = bench.settings, tour.control
+
+    def path(one: Resume, end: int) -> closeness.Path:
+        return closeness.path_of(one.run.trace, one.alignment, end)
+
+    def gap(one: Resume, end: int) -> float:
+        start = one.alignment.start
+        return closeness.distance(
+            closeness.path_of(control.trace, Alignment(start, start), end), path(one, end)
+        )
+
+    if settings.tolerance:
+        worst = max(gap(one, one.reached) for one in tour.resumes)
+        measured = f"the loss and a sample of the weights differ by at most {worst:.2g}"
+        return (
+            "close",
+            worst <= settings.tolerance,
+            f"{measured}, against a tolerance of {settings.tolerance:g}",
+        )
+    if not settings.repeats:
+        return None
+    ratios = []
+    for first in (one for one in tour.resumes if not one.point.parent):
+        repeats = [
+            first,
+            *(resume(bench, control, first.point, first.reached) for _ in range(settings.repeats - 1)),
+        ]
+        end = min(one.reached for one in repeats)
+        nearest, spread = (
+            min(gap(one, end) for one in repeats),
+            closeness.spread([path(one, end) for one in repeats]),
+        )
+        ratios.append(nearest / spread if spread else float("inf") if nearest else 0.0)
+    measured = (
+        f"the control lies {max(ratios):.2g} times the spread of {settings.repeats} resumes from the nearest"
+    )
+    return (
+        "statistical",
+        max(ratios) <= closeness.SPREAD_FACTOR,
+        f"{measured}, against {closeness.SPREAD_FACTOR:g}",
+    )

@@ -1,0 +1,240 @@
+"""Resume from every point worth trying, with a real kill and a resume of a resume among them."""
+
+import dataclasses
+import time
+from dataclasses import dataclass
+
+from samerun.errors import SamerunError
+from samerun.gate.catalogue import IMMUNE_TO_NOISE
+from samerun.gate.findings import Mismatch
+from samerun.jobs.run import Run
+from samerun.probe.events import Crash
+from samerun.trials import points as choice
+from samerun.trials.bench import Bench
+from samerun.trials.control import STEPS_AFTER_SAVE, how_it_ended
+from samerun.trials.points import Candidate, Point
+from samerun.trials.resume import Resume, resume
+
+MOST_CANDIDATES = 5
+LEAST_POINTS = 6
+"""Tried whatever they cost, unless the job is slow. More are while the resumes are cheap."""
+MOST_POINTS = 48
+SLOW_SECONDS = 30
+CHEAP_SECONDS = 1.0
+USAGE_ERRORS = (2, 126, 127)
+
+
+@dataclass
+class Tour:
+    control: Run
+    candidate: Candidate
+    offered: list[Point]
+    resumes: list[Resume]
+
+    @property
+    def failing(self) -> list[Resume]:
+        """The earliest first, and of two from one point, the one that was followed further."""
+        return sorted(
+            (one for one in self.resumes if one.failure), key=lambda one: (one.point.index, -one.reached)
+        )
+
+
+def take_tour(bench: Bench, control: Run) -> Tour:
+    tour = _find_checkpoint(bench, control)
+    first = tour.resumes[0]
+    if not first.took_checkpoint:
+        return tour
+    if first.run.ending == "killed":
+        point = after_kill(bench, control, tour.candidate, first)
+        _add(
+            bench, tour, point, window(control, point.index, tour.offered) if first.failure else end(control)
+        )
+    points = _wanted(bench, tour.offered)
+    needed = (
+        LEAST_POINTS
+        if _training_seconds(control) < SLOW_SECONDS
+        else len({tuple(p.kinds) for p in points}) + 1
+    )
+    started = time.monotonic()
+    for number, point in enumerate(choice.in_order_of_interest(points)[1:MOST_POINTS], start=1):
+        spent = time.monotonic() - started
+        is_settled = any(one.failure and one.failure.check in IMMUNE_TO_NOISE for one in tour.resumes)
+        if (
+            not bench.settings.at
+            and (number >= needed or is_settled)
+            and spent > max(CHEAP_SECONDS, control.seconds / 4)
+        ):
+            break
+        _add(
+            bench,
+            tour,
+            point,
+            end(control) if point is points[-1] else window(control, point.index, tour.offered),
+        )
+    return tour
+
+
+def end(control: Run) -> int:
+    return control.index + 1
+
+
+def window(control: Run, index: int, offered: list[Point]) -> int:
+    """How far to follow a resume: past the next save, and on while that is cheap."""
+    lead = control.trace.lead
+    following = next((point.save.index for point in offered if point.index > index), index)
+    cheap = index + int(CHEAP_SECONDS * control.index / max(_training_seconds(control), 1e-3))
+    return min(
+        max(following, cheap, lead.index_after(lead.steps_before(index) + STEPS_AFTER_SAVE)), end(control)
+    )
+
+
+def _training_seconds(control: Run) -> float:
+    return control.last_pass_at - control.first_pass_at
+
+
+def _wanted(bench: Bench, offered: list[Point]) -> list[Point]:
+    return [point for point in offered if point.step in bench.settings.at or not bench.settings.at]
+
+
+def _add(bench: Bench, tour: Tour, point: Point, until: int) -> None:
+    tour.resumes.append(_without_clocks(bench, tour.control, resume(bench, tour.control, point, until)))
+
+
+def _without_clocks(bench: Bench, control: Run, first: Resume) -> Resume:
+    """Saved tensors that differ even between two resumes of one checkpoint say nothing about the load."""
+    if not first.file_differences or not all(found.may_be_a_clock for found in first.file_differences):
+        return first
+    again = resume(
+        bench,
+        control,
+        first.point,
+        first.alignment.in_control(first.run.index + (first.run.ending != "killed")),
+    )
+    clocks = {
+        (found.version[0], found.key) for found in set(first.file_differences) ^ set(again.file_differences)
+    }
+    bench.clocks |= clocks
+    if clocks and all((found.version[0], found.key) in clocks for found in first.file_differences):
+        return resume(bench, control, first.point, again.until)
+    return first
+
+
+def until_killed(
+    bench: Bench, control: Run, candidate: Candidate, point: Point, offered: list[Point]
+) -> Resume:
+    """A resume that is killed in mid-step: the first after its own next save, if it has one to make."""
+    lead = control.trace.lead
+    following = [later for later in offered if later.index > point.index]
+    limit = lead.index_after(
+        lead.steps_before(following[0].save.index if following else point.index) + STEPS_AFTER_SAVE
+    )
+
+    def is_due(going: Resume) -> bool:
+        saves = (save for save in going.run.saves if save.index > going.alignment.skipped)
+        has_failed = going.failure is not None and bool(going.run.trace.lead.updates)
+        return has_failed or any(candidate.found_in(bench, save) for save in saves)
+
+    return _without_clocks(
+        bench, control, resume(bench, control, point, min(limit, control.index), kill_when=is_due)
+    )
+
+
+def after_kill(bench: Bench, control: Run, candidate: Candidate, killed: Resume) -> Point:
+    """The point that a killed resume left: its own newest checkpoint, or else the one that it began from."""
+    lead, began = control.trace.lead, killed.point
+    saves = [save for save in killed.run.saves if candidate.found_in(bench, save)]
+    if killed.failure and any(save.index > killed.alignment.skipped for save in saves):
+        return dataclasses.replace(began)  # What it saved since is of another run.
+    if not saves or killed.failure:
+        return dataclasses.replace(began, snapshot=killed.run.files, parent=began)
+    index = killed.alignment.in_control(choice.held_index(bench, killed.run, saves[-1]))
+    name = candidate.found_in(bench, saves[-1])
+    assert name
+    return Point(
+        index, lead.step_of(index) - 1, name, saves[-1], killed.run.files, ["resume of a resume"], began
+    )
+
+
+def _find_checkpoint(bench: Bench, control: Run) -> Tour:
+    """Try the other candidates before blaming the job."""
+    by_name = bench.workspace.resumes_by_name()
+    failed: list[Tour] = []
+    offers = [(c, choice.points_of(bench, control, c)) for c in choice.candidates(bench, control)]
+    for candidate, offered in [offer for offer in offers if _wanted(bench, offer[1])][:MOST_CANDIDATES]:
+        point = _wanted(bench, offered)[0]
+        # Unless the job is told which file to load, only a later save can change what it finds.
+        if not by_name and any(tour.resumes[0].point.index >= point.index for tour in failed):
+            continue
+        tour = Tour(control, candidate, offered, [until_killed(bench, control, candidate, point, offered)])
+        first = tour.resumes[0]
+        if first.took_checkpoint and (
+            not failed or not first.failure or not failed[0].resumes[0].took_checkpoint
+        ):
+            if not (first.failure and by_name and _has_rival(candidate, offers)) or failed:
+                return tour
+        failed.append(tour)
+        if first.run.status in USAGE_ERRORS and not first.run.read and not by_name:
+            break
+    return _blame(bench, control, failed, offers)
+
+
+def _has_rival(candidate: Candidate, offers: list[tuple[Candidate, list[Point]]]) -> bool:
+    return any(other != candidate and other.merit == candidate.merit and points for other, points in offers)
+
+
+def _blame(
+    bench: Bench, control: Run, failed: list[Tour], offers: list[tuple[Candidate, list[Point]]]
+) -> Tour:
+    shown = bench.workspace.shown
+    if not failed:
+        steps = ", ".join(str(point.step) for point in next((points for _, points in offers if points), []))
+        if steps and bench.settings.at:
+            raise SamerunError(
+                "no-such-point", "No checkpoint is of a step given to --at.", f"The job saved at: {steps}."
+            )
+        raise SamerunError(
+            "no-checkpoint",
+            "No step follows the job's checkpoint, so there is nothing to compare.",
+            "Raise --steps.",
+        )
+    best = failed[0]
+    first = best.resumes[0]
+    if first.took_checkpoint:
+        return best
+    if first.run.status in USAGE_ERRORS and not first.run.read:
+        raise SamerunError(
+            "bad-resume-command",
+            f"The command to resume {how_it_ended(first.run)} before it read any checkpoint.",
+            f"{first.run.log_tail()}\nCheck the words given to --resume.",
+        )
+    if not best.candidate.is_known_format and not first.run.read and not first.run.trace.all(Crash):
+        raise SamerunError(
+            "no-checkpoint",
+            f"The job wrote {shown(first.point.checkpoint)}, which is in no checkpoint format and is never read back.",
+            "Make it save a checkpoint, and say how it resumes with --resume.",
+        )
+    rivals = [tour for tour in failed if tour.candidate.merit == best.candidate.merit]
+    if (
+        len(rivals) > 1
+        and not any(tour.resumes[0].run.read for tour in rivals)
+        and bench.workspace.resumes_by_name()
+    ):
+        names = " and ".join(shown(tour.resumes[0].point.checkpoint) for tour in rivals)
+        raise SamerunError(
+            "ambiguous-checkpoint",
+            f"The checkpoint may be any of {names}, and the job resumed from none of them.",
+            f"{first.run.log_tail()}\nSay which it is with --checkpoint GLOB.",
+        )
+    return best
+
+
+def real_kill(tour: Tour) -> Mismatch | None:
+    """What is wrong with the kill that the resume of a resume followed, if anything."""
+    victim = tour.resumes[0].run
+    survivors = {process.hello.pid for process in victim.trace.trainers if process.hello} - victim.killed
+    point = tour.resumes[0].point
+    return (
+        Mismatch("real-kill", None, point.index, point.step, "a process was not seen to die", "unknown")
+        if survivors
+        else None
+    )
