@@ -6,9 +6,19 @@ import importlib
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from samerun.errors import SamerunError as SamerunError
+    from samerun.store.autosave import Autosave as Autosave
+    from samerun.store.loader import DataLoader as DataLoader
+    from samerun.store.manifest import Metric as Metric
+    from samerun.store.retention import Retention as Retention
+    from samerun.store.store import Store as Store
 
 _HOMES = {
     "SamerunError": "samerun.errors",
+    "Autosave": "samerun.store.autosave",
+    "DataLoader": "samerun.store.loader",
+    "Metric": "samerun.store.manifest",
+    "Retention": "samerun.store.retention",
+    "Store": "samerun.store.store",
 }
 __all__ = list(_HOMES)
 

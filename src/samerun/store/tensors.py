@@ -1,0 +1,64 @@
+"""Fills tensors from a checkpoint, whatever their device, strides or sharding."""
+
+from collections.abc import Iterable
+
+import torch
+
+from samerun.errors import SamerunError
+from samerun.store.capture import shard_of
+from samerun.store.manifest import Object
+from samerun.store.memory import TORCH_DTYPES, local, view_of
+from samerun.store.problems import Damaged
+from samerun.store.reader import Reader
+
+BLOCK = 32 << 20
+
+
+def allocate(record: Object, device: str = "cpu") -> torch.Tensor:
+    return torch.empty(record.whole, dtype=TORCH_DTYPES[record.dtype], device=device)
+
+
+def fill(reader: Reader, wanted: Iterable[tuple[list[Object], torch.Tensor]]) -> None:
+    direct = []
+    for stored, tensor in wanted:
+        shard, target = shard_of(tensor, stored[0].name), local(tensor)
+        same = [it for it in stored if it.shard == shard and it.shape == target.shape]
+        if same and (view := view_of(target)) is not None:
+            direct.append((same[0], view))
+        elif target.numel():
+            fill_box(reader, stored, target.detach(), shard.origin if shard else (0,) * target.dim())
+    reader.fill(direct)
+
+
+def read_rows(reader: Reader, name: str, rows: slice) -> torch.Tensor:
+    if not (stored := reader.manifest.objects_of(0).get(name)):
+        raise SamerunError("no-weights", f"{reader.manifest.id} has no tensor called {name}.")
+    whole = stored[0].whole
+    start, stop, stride = rows.indices(whole[0] if whole else 1)
+    if stride != 1:
+        raise SamerunError("bad-argument", "The rows to read must be consecutive.")
+    shape = (max(stop - start, 0), *whole[1:]) if whole else ()
+    target = torch.empty(shape, dtype=TORCH_DTYPES[stored[0].dtype], device="cpu")
+    fill_box(reader, stored, target, (start, *[0] * len(whole[1:])))
+    return target
+
+
+def fill_box(reader: Reader, stored: list[Object], target: torch.Tensor, origin: tuple[int, ...]) -> None:
+    """Fill `target` with the part of the stored tensor that starts at `origin`, a block at a time."""
+    if not target.dim():
+        target.copy_(torch.frombuffer(reader.read(stored[0], 0, stored[0].length), dtype=target.dtype)[0])
+        return
+    from samerun.store.shards import overlaps  # importing the planners takes a while
+
+    filled = 0
+    for record, (rows, *columns), place in overlaps(stored, origin, tuple(target.shape)):
+        row = record.length // record.shape[0]
+        stride = max(1, BLOCK // row)
+        for start in range(rows.start, rows.stop, stride):
+            stop = min(start + stride, rows.stop)
+            block = torch.frombuffer(reader.read(record, start * row, stop * row), dtype=target.dtype)
+            piece = block.view(-1, *record.shape[1:])[:, *columns]
+            target[place][start - rows.start : stop - rows.start].copy_(piece)
+            filled += piece.numel()
+    if filled != target.numel():
+        raise Damaged(problem=f"the shards of {stored[0].name} do not cover it")
