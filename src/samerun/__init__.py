@@ -6,6 +6,8 @@ import importlib
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from samerun.errors import SamerunError as SamerunError
+    from samerun.formats.comparison.compare import diff_checkpoints as diff_checkpoints
+    from samerun.formats.inspection.describe import inspect_checkpoint as inspect_checkpoint
     from samerun.store.autosave import Autosave as Autosave
     from samerun.store.loader import DataLoader as DataLoader
     from samerun.store.manifest import Metric as Metric
@@ -14,6 +16,8 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "SamerunError": "samerun.errors",
+    "diff_checkpoints": "samerun.formats.comparison.compare",
+    "inspect_checkpoint": "samerun.formats.inspection.describe",
     "Autosave": "samerun.store.autosave",
     "DataLoader": "samerun.store.loader",
     "Metric": "samerun.store.manifest",

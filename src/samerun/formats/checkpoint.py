@@ -1,6 +1,7 @@
 """What every format is read into, and what a format must provide."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -8,9 +9,9 @@ from typing import Any, Protocol
 import msgspec
 
 from samerun.errors import SamerunError
-from samerun.formats.damage import Damaged
-from samerun.formats.files import read_file
-from samerun.formats.reading import Checksum, Reading
+from samerun.formats.damage import Damaged, text
+from samerun.formats.files.dispatch import read_file
+from samerun.formats.files.reading import Checksum, Reading
 from samerun.formats.span import Span
 
 
@@ -23,6 +24,11 @@ class Finding(msgspec.Struct, frozen=True):
         return cls(error.slug, error.problem)
 
 
+def mixed_steps(steps: dict[str, Any]) -> Finding:
+    claims = ", ".join(f"{part} from step {step}".removesuffix(".0") for part, step in steps.items())
+    return Finding("mixed-steps", f"Its parts are from different steps: {claims}.")
+
+
 @dataclass
 class Checkpoint:
     format: str
@@ -32,11 +38,23 @@ class Checkpoint:
     faults: list[Finding] = field(default_factory=list)
     # What describes the save and is no part of the state: library versions, topology, a run's name.
     about: dict[str, Any] = field(default_factory=dict)
+    # Remarks for the reader of a report, such as files that were left out.
+    notes: list[str] = field(default_factory=list)
     # The files that were read, and the zip checksums found in them.
     files: list[Path] = field(default_factory=list)
     checksums: list[Checksum] = field(default_factory=list)
     # Given by a format whose manifest has a digest of everything: reads it all, and yields what differs.
     verify: Callable[[], Iterable[Finding]] | None = None
+    # Files that the manifest has no digest for, which leave the checkpoint unverified.
+    unlisted: list[str] = field(default_factory=list)
+
+    @contextmanager
+    def noting_damage(self) -> Iterator[None]:
+        """Record damage to one part, and go on to the next."""
+        try:
+            yield
+        except Damaged as error:
+            self.faults.append(Finding.of(error))
 
     def load(self, span: Span) -> tuple[Any, str]:
         """Read a file, or a part of one, for its state and the name of its format."""
@@ -47,10 +65,19 @@ class Checkpoint:
             self.about.setdefault("metadata", {}).update(reading.metadata)
         return state, reading.format
 
+    def load_part(self, span: Span) -> Any:
+        """Read what has to be a checkpoint file, so that anything else in its place is damage."""
+        try:
+            return self.load(span)[0]
+        except SamerunError as error:
+            if error.slug in ("unknown-format", "lfs-pointer"):
+                raise Damaged(error.slug, error.problem, error.advice) from error
+            raise
+
     def open(self, folder: Path, name: str) -> Span:
         """A file that an index names. It may be a link, as in the Hugging Face cache, but not a way out."""
-        if not isinstance(name, str) or "\0" in name or Path(name).is_absolute() or ".." in Path(name).parts:
-            raise Damaged("path-escape", f"The index of {folder.name} names a file outside it: {name!s:.200}")
+        if "\0" in text(name) or Path(name).is_absolute() or ".." in Path(name).parts:
+            raise Damaged("path-escape", f"The index of {folder.name} names a file outside it: {name:.200}")
         if not (folder / name).is_file():
             raise Damaged("missing-shard", f"{name} is missing from {folder.name}.")
         self.files.append(folder / name)

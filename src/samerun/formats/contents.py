@@ -5,10 +5,10 @@ from pathlib import Path
 
 import msgspec
 
-from samerun.formats import dcp
 from samerun.formats.checkpoint import Checkpoint
 from samerun.formats.damage import Damaged
 from samerun.formats.flatten import Scalar, flatten
+from samerun.formats.folders import dcp
 from samerun.formats.span import Span
 from samerun.formats.tensors import Tensor
 

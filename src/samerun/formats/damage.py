@@ -20,6 +20,10 @@ class Damaged(SamerunError):
     """The checkpoint is at fault, as opposed to the request or this reader."""
 
 
+class Malformed(ValueError):
+    """Raised under `parsing`, which adds the file's name."""
+
+
 def cut_off(name: str, detail: str) -> Damaged:
     advice = "The save or the copy did not finish. Copy it again, or use an earlier checkpoint."
     return Damaged("truncated", f"{name} is cut off: {detail}.", advice)
@@ -45,5 +49,7 @@ def parsing(name: str, kind: str) -> Iterator[None]:
         raise Damaged("malformed", f"{name} is not a valid {kind}: {detail}.") from error
 
 
-class Malformed(ValueError):
-    """Raised under `parsing`, which adds the file's name."""
+def text(value: object) -> str:
+    if not isinstance(value, str):
+        raise Malformed("a name is not a string")
+    return value

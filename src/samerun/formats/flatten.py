@@ -6,10 +6,10 @@ from typing import Any
 import xxhash
 
 from samerun.formats.damage import parsing, past_limit
-from samerun.formats.rebuild import Pending, Storage, as_span
+from samerun.formats.files.rebuild import Pending, Storage, as_span
+from samerun.formats.files.unpickle import LongText, Name, Opaque, Unordered
 from samerun.formats.span import Span
 from samerun.formats.tensors import Stored, Tensor
-from samerun.formats.unpickle import LongText, Name, Opaque, Unordered
 
 Scalar = bool | int | float | str | None
 Leaf = Tensor | Scalar
@@ -25,20 +25,23 @@ MAX_REPEATED = 250_000
 
 def flatten(state: Any, name: str, longest: int | None = None) -> dict[str, Leaf]:
     """A list of more than `longest` scalars is summed up in one string. An empty container leaves nothing."""
-    walk = Walk(name, longest)
     with parsing(name, "checkpoint"):
-        walk.visit("", state)
-    return walk.leaves
+        return Walk(name, longest).take("", state)
 
 
 class Walk:
-    def __init__(self, name: str, longest: int | None) -> None:
+    def __init__(self, name: str, longest: int | None = None) -> None:
         self.name, self.longest = name, longest
         self.leaves: dict[str, Leaf] = {}
         self.ancestors: set[int] = set()
         self.seen: dict[int, Any] = {}
         self.clashes: dict[str, int] = {}
         self.repeated = 0
+
+    def take(self, key: str, value: Any) -> dict[str, Leaf]:
+        self.leaves = {}
+        self.visit(key, value)
+        return self.leaves
 
     def add(self, key: str, leaf: Leaf) -> None:
         key = key or ROOT
@@ -86,7 +89,7 @@ class Walk:
 
     def children(self, value: Any) -> Iterable[tuple[str | int, Any]]:
         if isinstance(value, dict):
-            return ((_label(key, place), child) for place, (key, child) in enumerate(value.items()))
+            return ((label(key, place), child) for place, (key, child) in enumerate(value.items()))
         if isinstance(value, Pending):
             return [("", value.state)]
         if isinstance(value, Opaque):
@@ -97,13 +100,13 @@ class Walk:
             return [(CLASS, value.kind), ("__args__", value.args), *(("", part) for part in parts)]
         if isinstance(value, Unordered):
             # A set's order depends on the hash seed of the process that saved it.
-            value = sorted(value, key=lambda member: _label(member, 0))
+            value = sorted(value, key=lambda member: label(member, 0))
         if self.longest and len(value) > self.longest and all(type(item) in SCALARS for item in value):
             return [("", f"<{len(value)} values, {xxhash.xxh3_64_hexdigest(ascii(list(value)).encode())}>")]
         return enumerate(value)
 
 
-def _label(key: Any, place: int) -> str:
+def label(key: Any, place: int) -> str:
     """A key that is an object, such as a parameter in a live optimizer, is named by its place."""
     if type(key) is str:
         return key

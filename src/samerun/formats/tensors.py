@@ -4,7 +4,7 @@ import bisect
 import itertools
 import math
 import struct
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import xxhash
@@ -72,11 +72,6 @@ class Tensor:
     def nbytes(self) -> int:
         return self.count * self.itemsize
 
-    @property
-    def part_boundaries(self) -> Sequence[int]:
-        """The elements at which a new shard begins."""
-        return ()
-
     def blocks(self) -> Iterator[bytes]:
         step = self.block_count
         return (self.read(start, min(start + step, self.count)) for start in range(0, self.count, step))
@@ -87,11 +82,12 @@ class Tensor:
             state.update(block)
         return state.intdigest()
 
-    def item(self) -> Any:
+    def item(self) -> float | None:
         """The only element as a Python number, or None if there is no such thing."""
         if self.count != 1 or self.dtype not in STRUCT_CODES:
             return None
-        return struct.unpack("<" + STRUCT_CODES[self.dtype], self.read(0, 1))[0]
+        number: float = struct.unpack("<" + STRUCT_CODES[self.dtype], self.read(0, 1))[0]
+        return number
 
 
 class Stored(Tensor):
@@ -138,11 +134,6 @@ class Stored(Tensor):
             blocks.append(box.tobytes())
         return b"".join(blocks)
 
-    def permuted(self, axes: Sequence[int]) -> "Stored":
-        strides = self.strides or c_strides(self.shape)
-        shape = [self.shape[axis] for axis in axes]
-        return type(self)(self.dtype, shape, self.span, self.first, [strides[axis] for axis in axes])
-
     def _gather(self, box: "NDArray[Any]", first: int, strides: Shape) -> None:
         import numpy
 
@@ -175,10 +166,6 @@ class Joined(Tensor):
     @property
     def block_count(self) -> int:
         return max((part.block_count for part, _, _ in self.runs), default=1)
-
-    @property
-    def part_boundaries(self) -> Sequence[int]:
-        return self.starts[1:]
 
     def read(self, start: int, stop: int) -> bytes:
         blocks, at = [], bisect.bisect_right(self.starts, start) - 1

@@ -9,12 +9,12 @@ from collections.abc import Callable
 from typing import Any
 
 from samerun.errors import SamerunError
-from samerun.formats.archives import read_members, read_torch, torch_folder, unpacked_blocks
-from samerun.formats.arrays import read_npy
 from samerun.formats.damage import Damaged, parsing, past_limit
-from samerun.formats.reading import Reading
-from samerun.formats.rebuild import load_pickles
-from samerun.formats.safetensors import read_safetensors
+from samerun.formats.files.archives import read_members, read_torch, torch_folder, unpacked_blocks
+from samerun.formats.files.arrays import read_npy
+from samerun.formats.files.reading import Reading
+from samerun.formats.files.rebuild import load_pickles
+from samerun.formats.files.safetensors import read_safetensors
 from samerun.formats.span import Span, Stream
 
 HEAD = 64

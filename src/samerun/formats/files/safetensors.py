@@ -4,7 +4,7 @@ import msgspec
 
 from samerun.formats.damage import Damaged, Malformed
 from samerun.formats.dtypes import SAFETENSORS
-from samerun.formats.reading import Reading
+from samerun.formats.files.reading import Reading
 from samerun.formats.span import Span
 from samerun.formats.tensors import Stored
 

@@ -5,13 +5,14 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from samerun.errors import SamerunError
-from samerun.formats.arrays import array
-from samerun.formats.damage import Malformed
+from samerun.formats.damage import Malformed, text
 from samerun.formats.dtypes import ITEM_SIZES, TORCH_STORAGES
-from samerun.formats.reading import Reading
+from samerun.formats.files.arrays import array
+from samerun.formats.files.reading import Reading
+from samerun.formats.files.unpickle import LongText, Name, Opaque, Unordered, Unpickler, hashable
 from samerun.formats.span import Span
 from samerun.formats.tensors import Stored, sizes
-from samerun.formats.unpickle import LongText, Name, Opaque, Unordered, Unpickler, hashable
+from samerun.formats.views import permuted
 
 LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 
@@ -21,11 +22,17 @@ class Storage(NamedTuple):
     span: Span
 
 
+class TorchView(Stored):
+    """A tensor from torch.save, the one format that records which tensors share their elements."""
+
+    __slots__ = ()
+
+
 class Pending(Opaque):
     """An array, which a pickle makes empty and fills later. `state` is then its tensor, or its objects."""
 
     def build(self, state: Any) -> None:
-        _, shape, dtype, fortran, data = state
+        _, shape, dtype, fortran, data = state[:5]
         is_objects = isinstance(data, list)
         self.state = data if is_objects else array(_descriptor(dtype), shape, fortran, as_span(data))
 
@@ -47,10 +54,10 @@ def load_pickle(span: Span, reading: Reading, locate: Callable[[Any, int], Span]
         if reference[0] == "module":
             return reference[1]
         _, kind, key, _, count, *view = reference
-        if any(view) or not isinstance(key, str):
-            raise Malformed("a storage is a view of another, or has no name")
+        if any(view):
+            raise Malformed("a storage is a view of another")
         dtype = TORCH_STORAGES[kind.rpartition(".")[2].removesuffix("Storage")]
-        return Storage(dtype, locate(key, sizes([count])[0] * ITEM_SIZES[dtype]))
+        return Storage(dtype, locate(text(key), sizes([count])[0] * ITEM_SIZES[dtype]))
 
     def call(name: str, args: Any) -> Any:
         if rebuilder := REBUILDERS.get(name):
@@ -94,7 +101,7 @@ def _load_legacy(span: Span, reading: Reading) -> Any:
         span, reading, lambda key, size: storages.setdefault(key, Span(span.source, 0, size))
     )
     keys, rest = load_pickle(rest, reading)
-    if not all(isinstance(key, str) for key in keys) or sorted(keys) != sorted(storages):
+    if sorted(map(text, keys)) != sorted(storages):
         raise Malformed("its list of storages is not those that it uses")
     for key in keys:
         storages[key].offset = rest.part(8, storages[key].size).offset
@@ -102,35 +109,37 @@ def _load_legacy(span: Span, reading: Reading) -> Any:
     return value
 
 
-def _latin1(text: Any, reading: Reading) -> Any:
-    if isinstance(text, LongText):
+def _latin1(value: Any, reading: Reading) -> Any:
+    if isinstance(value, LongText):
         return reading.unpack(
-            part.encode("latin1") for part in codecs.iterdecode(text.span.blocks(), "utf-8")
+            part.encode("latin1") for part in codecs.iterdecode(value.span.blocks(), "utf-8")
         )
-    return text.encode("latin1")
+    return value.encode("latin1")
 
 
 def _tensor(storage: Storage, first: int, shape: Any, strides: Any, *rest: Any, dtype: str = "") -> Any:
     if not isinstance(storage, Storage):
         raise Malformed("a tensor has no storage")
-    tensor = Stored(dtype or storage.dtype, shape, storage.span, first, strides)
+    tensor = TorchView(dtype or storage.dtype, shape, storage.span, first, strides)
     # Flags such as `conj` change what the bytes mean.
     return Opaque("torch.Tensor", state={"data": tensor, **rest[2]}) if rest[2:] and rest[2] else tensor
 
 
 def _subclass(tensor: Any, kind: Name, state: Any) -> Any:
-    if isinstance(tensor, Stored):
-        return tensor
     if kind.endswith(".DTensor"):
         # The rest is a mesh, with thread ids and hashes that differ from one process to the next.
-        local = (state[0] if isinstance(state, tuple) else state)["_local_tensor"]
+        local = (state[1] if isinstance(state, tuple) else state)["_local_tensor"]
         is_whole = local.shape == sizes(tensor.args[2])
         return local if is_whole else Opaque(kind, state={"_local_tensor": local})
-    return Opaque(kind, (tensor,), state)
+    if kind.startswith("torch.") and isinstance(tensor, Stored):
+        return tensor
+    described = Opaque(kind, state=state)
+    described[""] = tensor
+    return described
 
 
 def _descriptor(dtype: Opaque) -> str:
-    return "".join((dtype.state[1], dtype.args[0]))
+    return text(dtype.state[1]) + text(dtype.args[0])
 
 
 def _numpy_scalar(dtype: Opaque, data: Any = b"") -> Any:
@@ -139,8 +148,8 @@ def _numpy_scalar(dtype: Opaque, data: Any = b"") -> Any:
 
 
 def _numpy_buffer(data: Any, dtype: Opaque, shape: Any, order: str, axes: Any = None) -> Any:
-    tensor: Any = array(_descriptor(dtype), shape, order == "F", as_span(data))
-    return tensor if axes is None else tensor.permuted(axes)
+    tensor = array(_descriptor(dtype), shape, order == "F", as_span(data))
+    return tensor if axes is None else permuted(tensor, axes)
 
 
 def _dictionary(pairs: Any = ()) -> dict[Any, Any]:
@@ -158,9 +167,7 @@ REBUILDERS: dict[str, Callable[..., Any]] = {
     "builtins.frozenset": Unordered,
     "builtins.bytes": lambda data=b"": as_span(data),
     "builtins.bytearray": lambda data=b"", encoding=None: as_span(data),
-    "copyreg._reconstructor": lambda kind, base, value: Opaque(
-        "".join(kind), () if value is None else (value,)
-    ),
+    "copyreg._reconstructor": lambda kind, base, value: Opaque(text(kind), () if value is None else (value,)),
     "torch.Size": sizes,
     "torch._utils._rebuild_tensor": _tensor,
     "torch._utils._rebuild_tensor_v2": _tensor,

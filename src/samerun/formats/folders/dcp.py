@@ -2,13 +2,15 @@
 
 import math
 import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from samerun.errors import SamerunError
-from samerun.formats.checkpoint import Checkpoint, Finding
-from samerun.formats.damage import Damaged, Malformed, parsing
+from samerun.formats.checkpoint import Checkpoint, Finding, mixed_steps
+from samerun.formats.damage import Damaged, Malformed, parsing, text
 from samerun.formats.span import Span
 from samerun.formats.tensors import Joined, Shape, Tensor, Tiled, sizes
 
@@ -23,34 +25,51 @@ def matches(path: Path) -> bool:
 def read(path: Path) -> Checkpoint:
     checkpoint = Checkpoint("DCP")
     with parsing(METADATA, "DCP index"):
-        metadata = checkpoint.load(checkpoint.open(path, METADATA))[0].state
+        metadata = checkpoint.load_part(checkpoint.open(path, METADATA)).state
         places = {_piece_key(index.state): place.state for index, place in metadata["storage_data"].items()}
-        shards = Shards(checkpoint, path, places)
+        shards, key_paths = Shards(checkpoint, path, places), metadata.get("planner_data") or {}
+        step_counts = defaultdict(list)
         for key, entry in metadata["state_dict_metadata"].items():
-            try:
+            with checkpoint.noting_damage():
                 is_tensor = entry.kind.endswith(".TensorStorageMetadata")
-                checkpoint.state[key] = (
-                    shards.tensor(key, entry.state) if is_tensor else shards.load(key, None)
-                )
-            except Damaged as error:
-                checkpoint.faults.append(Finding.of(error))
-        ranks = {re.sub(r"_\d+\.distcp$", "", place["relative_path"]) for place in places.values()}
-    checkpoint.about["world_size"] = len(ranks)
+                value = shards.tensor(key, entry.state) if is_tensor else shards.load(key, None)
+                _place(checkpoint.state, key_paths.get(key) or [text(key)], value)
+                if key.endswith(".step") and is_tensor and not value.shape:
+                    step_counts[places[key, ()]["relative_path"]].append(value.item())
+        checkpoint.faults += _mixed_saves(step_counts)
+        checkpoint.about["world_size"] = len({re.sub(r"_\d+\.distcp$", "", name) for name in shards.ends})
     return checkpoint
 
 
+def _place(state: dict[Any, Any], key_path: Sequence[Any], value: Any) -> None:
+    """Undo DCP's flattening. A list comes back as a dictionary from its indexes."""
+    *parents, last = (part if type(part) is int else text(part) for part in key_path)
+    for parent in parents:
+        state = state.setdefault(parent, {})
+    state[last] = value
+
+
+def _mixed_saves(step_counts: dict[str, list[Any]]) -> Iterator[Finding]:
+    """Ranks share out the optimizer's step counts. Counts that split cleanly by file are from two saves."""
+    by_file = {name: set(counts) for name, counts in step_counts.items() if len(counts) > 1}
+    if all(len(counts) == 1 for counts in by_file.values()):
+        files = {counts.pop(): name for name, counts in by_file.items()}
+        if len(files) > 1:
+            yield mixed_steps({name: step for step, name in files.items()})
+
+
 def _piece_key(index: dict[str, Any]) -> tuple[str, Shape | None]:
-    return "".join(index["fqn"]), None if index.get("offset") is None else sizes(index["offset"])
+    return text(index["fqn"]), None if index.get("offset") is None else sizes(index["offset"])
 
 
 class Shards:
     def __init__(self, checkpoint: Checkpoint, folder: Path, places: dict[Any, dict[str, Any]]) -> None:
         self.checkpoint, self.places = checkpoint, places
         self.open = cache(lambda name: checkpoint.open(folder, name))
-        self.load_file = cache(lambda name: checkpoint.load(self.open(name))[0])
+        self.load_file = cache(lambda name: checkpoint.load_part(self.open(name)))
         self.ends: dict[str, int] = {}
         for place in places.values():
-            name, end = place["relative_path"], sum(sizes([place["offset"], place["length"]]))
+            name, end = text(place["relative_path"]), sum(sizes([place["offset"], place["length"]]))
             self.ends[name] = max(self.ends.get(name, 0), end)
         self.is_safetensors = cache(lambda name: self.open(name).read(8, 1) == b"{")
 
@@ -65,7 +84,7 @@ class Shards:
             return self.load_file(name)[key]
         # Measured against the end of the whole shard, so that a cut is one fault and not one a tensor.
         shard: Span = self.open(name).part(0, self.ends[name])
-        return self.checkpoint.load(shard.part(place["offset"], place["length"]))[0]
+        return self.checkpoint.load_part(shard.part(place["offset"], place["length"]))
 
     def tensor(self, key: str, entry: dict[str, Any]) -> Tensor:
         properties, shape = entry["properties"].state, sizes(entry["size"])

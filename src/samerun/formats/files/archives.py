@@ -7,8 +7,8 @@ from typing import Any
 
 from samerun.errors import SamerunError
 from samerun.formats.damage import Malformed, cut_off
-from samerun.formats.reading import Checksum, Reading
-from samerun.formats.rebuild import load_pickle
+from samerun.formats.files.reading import Checksum, Reading
+from samerun.formats.files.rebuild import load_pickle
 from samerun.formats.span import BLOCK, Span, Stream
 
 LOCAL_HEADER = struct.Struct("<4s22xHH")

@@ -132,8 +132,11 @@ class Unpickler:
 
     def integer(self, size: int) -> int:
         data = self.payload(size)
-        is_printable = isinstance(data, bytes) and size <= 256
-        self.stack.append(int.from_bytes(data, "little", signed=True) if is_printable else data)  # type: ignore[arg-type]
+        # A longer one stays as its bytes: Python refuses to print an integer of thousands of digits.
+        if isinstance(data, bytes) and size <= 256:
+            self.push(int.from_bytes(data, "little", signed=True))
+        else:
+            self.push(data)
         return size
 
     def mark(self) -> None:

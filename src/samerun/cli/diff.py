@@ -1,0 +1,61 @@
+"""`samerun diff`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+
+from samerun.formats.parts import Part
+from samerun.reports.checkpoints import render_comparison, write_json
+
+TOLERANCE = click.FloatRange(0, 1e300)
+
+
+def _read_key_map(ctx: click.Context, parameter: click.Parameter, rules: tuple[str, ...]) -> dict[str, str]:
+    key_map: dict[str, str] = {}
+    for rule in rules:
+        old, equals, new = rule.partition("=")
+        try:
+            key_map |= (
+                {old: new} if equals else msgspec.json.decode(Path(rule).read_bytes(), type=dict[str, str])
+            )
+        except (OSError, ValueError) as error:
+            raise click.BadParameter(
+                f"{rule!r} is not OLD=NEW, or a JSON file of such pairs ({error})"
+            ) from error
+    return key_map
+
+
+@click.command("diff")
+@click.argument("a", type=click.Path(path_type=Path))
+@click.argument("b", type=click.Path(path_type=Path))
+@click.option(
+    "--only", type=click.Choice(list(map(str, Part))), multiple=True, help="Compare only this part."
+)
+@click.option("--ignore", metavar="GLOB", multiple=True, help="Leave out the keys that match.")
+@click.option(
+    "--map",
+    "key_map",
+    metavar="OLD=NEW",
+    multiple=True,
+    callback=_read_key_map,
+    help="Rename words in A's keys. Also takes a JSON file of such pairs.",
+)
+@click.option("--atol", type=TOLERANCE, default=0.0, metavar="NUMBER", help="Let floats differ by this much.")
+@click.option("--rtol", type=TOLERANCE, default=0.0, metavar="NUMBER", help="And by this share of A's value.")
+@click.option(
+    "--json", "json_file", type=click.Path(dir_okay=False, path_type=Path), help="Also write JSON here."
+)
+@click.pass_context
+def command(ctx: click.Context, /, a: Path, b: Path, json_file: Path | None, **options: Any) -> None:
+    """Say whether two checkpoints hold the same state, and if not, what happened to it.
+
+    A is the original and B its conversion or copy, each in any format. Nothing in them is executed.
+    """
+    from samerun.formats.comparison.compare import diff_checkpoints
+
+    comparison = diff_checkpoints(a, b, **options)
+    click.echo(render_comparison(comparison))
+    write_json(comparison, json_file)
+    ctx.exit(comparison.exit_status)

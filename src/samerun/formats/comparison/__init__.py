@@ -1,0 +1,1 @@
+"""`diff`: whether two checkpoints hold the same state."""

@@ -1,0 +1,64 @@
+"""Tied weights, which one format keeps as aliases, another as copies and a third only once."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+from samerun.formats.comparison.differences import Difference, Kind
+from samerun.formats.comparison.equality import equal
+from samerun.formats.files.rebuild import TorchView
+from samerun.formats.logical import State, tensors_of
+from samerun.formats.parts import Part
+from samerun.formats.tensors import Tensor
+
+COMMONLY_TIED = re.compile(r"(emb\w*|wte|shared|head|output|decoder)\.weight$")
+
+
+def tie_groups(state: State) -> list[list[str]]:
+    groups = defaultdict(list)
+    for key, tensor in tensors_of(state, Part.MODEL).items():
+        if tensor.count:
+            groups[tensor.identity].append(key)
+    return [keys for keys in groups.values() if len(keys) > 1]
+
+
+def restore_dropped(own: State, other: State, side: str, notes: list[str]) -> None:
+    """Where `own` keeps once a weight that is tied in `other`, give it the other names too."""
+    if not any(key not in own for key in other):
+        return
+    # A format of copies does not say what was tied. Equal embeddings and heads are taken to have been.
+    weights = tensors_of(other, Part.MODEL)
+    copies = [k for k, t in weights.items() if not isinstance(t, TorchView) and COMMONLY_TIED.search(k)]
+    guessed = [
+        [key, *(twin for twin in copies if twin in own and equal(weights[key], weights[twin]))]
+        for key in copies
+        if key not in own and len(weights[key].shape) == 2
+    ]
+    for group in tie_groups(other) + guessed:
+        kept = next((key for key in group if key in own), None)
+        for key in group:
+            if kept and key not in own:
+                own[key] = own[kept]
+                notes.append(f"{key} is tied to {kept}, and {side} stores them once.")
+
+
+def broken_ties(own: State, other: State, side: str, unequal: set[str]) -> Iterator[Difference]:
+    """Weights that are tied in `own`, and in `other` hold different values or are needlessly apart."""
+    theirs = tensors_of(other, Part.MODEL)
+    for group in tie_groups(own):
+        held = sorted((key for key in group if key in theirs), key=lambda key: key in unequal)
+        for key in held[1:]:
+            first, second = theirs[held[0]], theirs[key]
+            if first.identity == second.identity:
+                continue
+            if key in unequal and not equal(first, second):
+                how = "holds other values"
+            elif _could_be_tied(first, second):
+                how = "is a separate copy"
+            else:
+                continue
+            yield Difference(Kind.ALIASES_BROKEN, key, f"tied to {held[0]}, but in {side} it {how}", held[0])
+
+
+def _could_be_tied(a: Tensor, b: Tensor) -> bool:
+    return isinstance(a, TorchView) and isinstance(b, TorchView) and a.span.source is b.span.source

@@ -1,0 +1,1 @@
+"""Checkpoints of many files, put together as one state."""

@@ -1,0 +1,1 @@
+"""`inspect`: what one checkpoint holds, and whether it is sound."""

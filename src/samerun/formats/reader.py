@@ -1,0 +1,48 @@
+"""Open any checkpoint: a format from an entry point if one claims it, and otherwise one of our own."""
+
+from functools import cache
+from importlib.metadata import entry_points
+from pathlib import Path
+
+from samerun.errors import SamerunError
+from samerun.formats.checkpoint import Checkpoint, Format
+from samerun.formats.folders.assembly import holds_only_json, read_folder
+from samerun.formats.folders.manifests import attach_manifest
+from samerun.formats.span import Span
+
+ENTRY_POINTS = "samerun.formats"
+
+
+@cache
+def added_formats() -> list[Format]:
+    return [entry.load() for entry in entry_points(group=ENTRY_POINTS)]
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    if not path.exists():
+        raise SamerunError("no-such-path", f"{path} does not exist.")
+    for added in added_formats():
+        if added.matches(path):
+            return added.read(path)
+    checkpoint = _read_folder(path) if path.is_dir() else _read_file(path)
+    if isinstance(checkpoint.state, dict) and "pytorch-lightning_version" in checkpoint.state:
+        checkpoint.format = "Lightning"
+    attach_manifest(checkpoint, path)
+    checkpoint.faults = list(dict.fromkeys(checkpoint.faults))
+    return checkpoint
+
+
+def _read_file(path: Path) -> Checkpoint:
+    checkpoint = Checkpoint("", files=[path])
+    checkpoint.state, checkpoint.format = checkpoint.load(Span.of_file(path))
+    return checkpoint
+
+
+def _read_folder(path: Path) -> Checkpoint:
+    checkpoint = read_folder(path)
+    if holds_only_json(checkpoint):
+        raise SamerunError("unknown-format", f"{path} holds no checkpoint file.")
+    if checkpoint.format == "folder" and len(checkpoint.state) == 1 and not checkpoint.faults:
+        # A folder around one thing is that thing.
+        (checkpoint.state,) = checkpoint.state.values()
+    return checkpoint
