@@ -23,4 +23,8 @@ class Settings:
     accept: tuple[str, ...] = ()
     """Kinds of cause, or `reproducibility`, that do not fail the check if that is all they cost."""
     advisor: str | None = None
-    advisor_model: str | None = None
+    """The base URL of an OpenAI-compatible API to ask for a hypothesis."""
+    advisor_model: str = "default"
+    advisor_timeout: float = 60
+    advisor_payload: Path | None = None
+    """Where to write the exact request for an advisor, whether or not one is asked."""

@@ -2,6 +2,7 @@
 
 import dataclasses
 import time
+from dataclasses import dataclass
 
 from samerun.checking import logs
 from samerun.checking.summary import summarise
@@ -9,7 +10,8 @@ from samerun.diagnosis import repair as repairs
 from samerun.diagnosis.diagnose import Explanation, diagnose
 from samerun.jobs.job import Job
 from samerun.jobs.workspace import Workspace
-from samerun.result import Repair, Result
+from samerun.probe.actions import RepairFile
+from samerun.result import Advice, Repair, Result
 from samerun.settings import Settings
 from samerun.trials import noise as noises
 from samerun.trials.bench import Bench, Progress
@@ -18,48 +20,62 @@ from samerun.trials.resume import resume
 from samerun.trials.tour import Tour, take_tour
 
 MOST_REPAIRS = 3
+COSTLY_SECONDS = 10
+"""Where a resume takes longer, an advisor's hypothesis is tried first."""
+
+
+@dataclass
+class _Judgement:
+    bench: Bench
+    tour: Tour
+    explanation: Explanation
+    noise: noises.Noise | None = None
+    advice: Advice | None = None
+
+    def result(self) -> Result:
+        return summarise(self.bench, self.tour, self.explanation, self.noise)
 
 
 def run_check(job: Job, settings: Settings, progress: Progress) -> Result:
     started = time.monotonic()
     with Workspace(job) as workspace:
-        bench = Bench(workspace, settings, progress)
         try:
-            result, tour, explanation = _judge(bench)
+            judgement = _judge(Bench(workspace, settings, progress))
+            result = judgement.result()
             if settings.repair and result.verdict == "diverged":
-                result.repair = _repair(bench, tour, explanation)
+                result.repair = _repair(judgement)
         finally:
             kept = logs.keep(workspace)
-    result.logs, result.seconds = kept, round(time.monotonic() - started, 2)
+    result.advice, result.logs, result.seconds = judgement.advice, kept, round(time.monotonic() - started, 2)
     return result
 
 
-def _judge(bench: Bench) -> tuple[Result, Tour, Explanation]:
+def _judge(bench: Bench) -> _Judgement:
     tour = take_tour(bench, run_control(bench))
     if not tour.failing:
-        return summarise(bench, tour, Explanation([])), tour, Explanation([])
+        return _Judgement(bench, tour, Explanation([]))
 
-    noise = noises.find(bench, tour)
+    noise, advice = noises.find(bench, tour), _consult(bench, tour)
+    hint = advice.kind if advice and tour.failing[0].run.seconds > COSTLY_SECONDS else None
     # What looks like noise may be a lost generator with no seed, so a proof is tried first.
-    explanation = diagnose(bench, tour, bench.settings.diagnose and not bench.deterministic)
-    if explanation.is_proved:
-        return summarise(bench, tour, explanation), tour, explanation
-    if noise is None and _is_fault_of_forking(bench, tour):
+    explanation = diagnose(bench, tour, bench.settings.diagnose and not bench.deterministic, hint)
+    if not explanation.is_proved and noise is None and _is_fault_of_forking(bench, tour):
         return _judge_again(
             dataclasses.replace(bench, settings=dataclasses.replace(bench.settings, fork=False))
         )
-    if noise is None:
-        return summarise(bench, tour, explanation), tour, explanation
+    if explanation.is_proved or noise is None:
+        return _Judgement(bench, tour, explanation, advice=advice)
 
     for one in tour.resumes:
         noise.spare(one.findings)
-    if not tour.failing and not bench.deterministic:
+    if tour.failing:
+        return _Judgement(bench, tour, diagnose(bench, tour, by_experiment=False), noise, advice)
+    if not bench.deterministic:
         return _judge_again(dataclasses.replace(bench, deterministic=True))
-    explanation = diagnose(bench, tour, by_experiment=False) if tour.failing else Explanation([])
-    return summarise(bench, tour, explanation, noise), tour, explanation
+    return _Judgement(bench, tour, Explanation([]), noise)
 
 
-def _judge_again(bench: Bench) -> tuple[Result, Tour, Explanation]:
+def _judge_again(bench: Bench) -> _Judgement:
     bench.reset()
     return _judge(bench)
 
@@ -67,30 +83,52 @@ def _judge_again(bench: Bench) -> tuple[Result, Tour, Explanation]:
 def _is_fault_of_forking(bench: Bench, tour: Tour) -> bool:
     """A difference that nothing explains must show in a process that was started in the ordinary way."""
     failing = tour.failing[0]
-    if not (bench.settings.fork and bench.workspace.server_pids()):
+    if not bench.workspace.server_pids():
         return False
     return resume(bench, tour.control, failing.point, failing.until, fork=False).failure is None
 
 
-def _repair(bench: Bench, tour: Tour, explanation: Explanation) -> Repair:
+def _consult(bench: Bench, tour: Tour) -> Advice | None:
+    settings, point = bench.settings, tour.failing[0].point
+    if not (settings.advisor or settings.advisor_payload) or bench.repair or bench.deterministic:
+        return None
+    from samerun.diagnosis import advisor  # Only here: an HTTP client is slow to import.
+
+    checkpoint = list(bench.readable(point.save.snapshot, point.files).values())
+    body = advisor.payload(summarise(bench, tour, Explanation([])), checkpoint, settings.advisor_model)
+    if settings.advisor_payload:
+        settings.advisor_payload.write_bytes(body)
+    return advisor.ask(settings.advisor, body, settings.advisor_timeout) if settings.advisor else None
+
+
+def _repair(judgement: _Judgement) -> Repair:
+    bench, tour, advice = judgement.bench, judgement.tour, judgement.advice
     try:
-        proposed = repairs.proposals(bench, tour, explanation)
+        proposed = repairs.proposals(bench, tour, judgement.explanation)
     except repairs.NoRepair as why:
-        return Repair(False, [], f"No repair applies: {why}.")
-    failures = []
+        if advice is None or advice.action in (None, "none"):
+            return Repair(False, [], f"No repair applies: {why}.")
+        from samerun.diagnosis.advisor import ACTIONS
+
+        repair = _verify(bench, repairs.repair_file(bench, tour, ACTIONS[advice.action], None))
+        advice.status = "verified" if repair.verified else advice.status
+        return repair
+    tried = []
     for proposal in proposed[:MOST_REPAIRS]:
-        path = bench.workspace.new_folder() / "repair.json"
-        path.write_bytes(repairs.to_json(proposal))
-        settings = dataclasses.replace(bench.settings, diagnose=False)
-        result, _, _ = _judge_again(dataclasses.replace(bench, settings=settings, repair=path))
-        if result.verdict == "same" and result.evidence == "bitwise" and result.kills:
-            proposal.verified = True
-            return Repair(True, proposal.actions, file=logs.keep_repair(bench, repairs.to_json(proposal)))
-        failures.append(
-            f"{result.first_difference} still differs at step {result.first_divergent_step}"
-            if result.first_difference
-            else result.reason
-        )
-    return Repair(
-        False, proposed[0].actions, f"With the repair on, the second check did not pass: {failures[0]}."
-    )
+        tried.append(_verify(bench, proposal))
+        if tried[-1].verified:
+            return tried[-1]
+    return tried[0]
+
+
+def _verify(bench: Bench, proposal: RepairFile) -> Repair:
+    """Kill the job again with the repair on, and run the whole gate again."""
+    path = bench.workspace.new_folder() / "repair.json"
+    path.write_bytes(repairs.to_json(proposal))
+    settings = dataclasses.replace(bench.settings, diagnose=False)
+    second = _judge_again(dataclasses.replace(bench, settings=settings, repair=path)).result()
+    if second.verdict == "same" and second.evidence == "bitwise":
+        proposal.verified = True
+        return Repair(True, proposal.actions, file=logs.keep_repair(bench, repairs.to_json(proposal)))
+    why = second.reason or f"{second.first_difference} still differs, at step {second.first_divergent_step}."
+    return Repair(False, proposal.actions, f"With it on, the second check did not pass: {why}")

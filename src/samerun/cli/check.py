@@ -59,6 +59,18 @@ _POSITIVE = click.FloatRange(0, min_open=True)
 @click.option("--diagnose/--no-diagnose", default=True, help="Prove the cause of a divergence.")
 @click.option("--repair", is_flag=True, help="Repair the cause, and verify that with a second kill.")
 @click.option("--repair-file", type=_FILE, help="Where to write a verified repair.")
+@click.option("--advisor", metavar="URL", help="Ask this OpenAI-compatible API for a hypothesis.")
+@click.option(
+    "--advisor-model", default=Settings.advisor_model, metavar="NAME", help="The model to ask there."
+)
+@click.option(
+    "--advisor-timeout",
+    type=_POSITIVE,
+    default=Settings.advisor_timeout,
+    metavar="SECONDS",
+    help="How long to wait for it.",
+)
+@click.option("--advisor-payload", type=_FILE, help="Write the exact request that an advisor gets.")
 @click.option("--fork/--no-fork", default=True, help="Import once, and fork each resume.")
 @click.option("--json", "json_file", type=_FILE, help="Also write the result as JSON.")
 @click.option("--verbose", "-v", is_flag=True, help="List every check.")

@@ -41,7 +41,7 @@ class Explanation:
         return any(cause.confirmed for cause in self.causes)
 
 
-def diagnose(bench: Bench, tour: Tour, by_experiment: bool) -> Explanation:
+def diagnose(bench: Bench, tour: Tour, by_experiment: bool, hint: Kind | None = None) -> Explanation:
     failing = tour.failing
     if observed := _plain_to_see(bench, failing[0]):
         return Explanation([observed])
@@ -55,7 +55,7 @@ def diagnose(bench: Bench, tour: Tour, by_experiment: bool) -> Explanation:
             note = "A second control and its resume did not show the difference, so nothing could be tried."
             explanation.diagnosis = explanation.diagnosis or Diagnosis(one.point.step, 0, note=note)
             continue
-        if proof := search.prove(lab):
+        if proof := search.prove(lab, hint):
             causes = Explainer(lab, proof).causes()
             return Explanation(causes, _proved(lab, proof), lab, proof)
         explanation.diagnosis, explanation.lab = _unproved(lab), lab

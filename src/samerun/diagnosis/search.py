@@ -8,6 +8,7 @@ from samerun.diagnosis.lab import Lab, Member
 from samerun.gate.catalogue import CHECKS
 from samerun.probe.events import Surveyed
 from samerun.probe.plan import Seam, Slot
+from samerun.result import Kind
 from samerun.trials.resume import Resume
 
 MOST_ROUNDS = 4
@@ -66,10 +67,13 @@ def pool(lab: Lab, seam: Seam, widest: Tier) -> list[Member]:
     return [item.slot for item in sorted(found, key=tier) if tier(item) <= widest]
 
 
-def prove(lab: Lab) -> Proof | None:
+def prove(lab: Lab, hint: Kind | None) -> Proof | None:
+    """A `hint` changes only the order of the experiments."""
     assert lab.baseline.failure
     until = lab.horizon(lab.donor, lab.baseline.failure)
-    stages = ((seam, [*pool(lab, seam, widest), *_batches(replay)]) for seam, widest, replay in STAGES)
+    first = {"data": ("forward", Tier.CORE, True), "state": STAGES[1], "counter": STAGES[1]}.get(hint or "")
+    ordered = sorted(STAGES, key=lambda stage: stage != first)
+    stages = ((seam, [*pool(lab, seam, widest), *_batches(replay)]) for seam, widest, replay in ordered)
     found = _first_that_works(lab, stages, [], until)
     if found is None:
         return None

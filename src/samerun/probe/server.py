@@ -21,7 +21,31 @@ from samerun.probe import FORK_VARIABLE, SCRATCH_VARIABLE, forks, imports
 
 # Slow to import, and known to read nothing but the environment as they are imported.
 PRELOADED = frozenset(
-    ["accelerate", "datasets", "deepspeed", "diffusers", "gymnasium", "lightning", "lightning_fabric", "numpy", "pandas", "peft", "pytorch_lightning", "safetensors", "scipy", "sklearn", "stable_baselines3", "sympy", "timm", "torch", "torchdata", "torchmetrics", "torchvision", "transformers", "trl"]
+    [
+        "accelerate",
+        "datasets",
+        "deepspeed",
+        "diffusers",
+        "gymnasium",
+        "lightning",
+        "lightning_fabric",
+        "numpy",
+        "pandas",
+        "peft",
+        "pytorch_lightning",
+        "safetensors",
+        "scipy",
+        "sklearn",
+        "stable_baselines3",
+        "sympy",
+        "timm",
+        "torch",
+        "torchdata",
+        "torchmetrics",
+        "torchvision",
+        "transformers",
+        "trl",
+    ]
 )
 # What a launcher sets anew for each run, and no import reads.
 PER_RUN = ("SAMERUN_", "TORCHELASTIC_", "MASTER_", "_", "SHLVL", "OLDPWD")

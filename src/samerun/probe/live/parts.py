@@ -223,10 +223,8 @@ def _write_settings(optimizer: Any, groups: list[dict[str, Any]], _: State) -> N
 
 
 def _write_attributes(target: Any, new: dict[str, Any], _: State) -> None:
-    vars(target).update(values.merged(None, new))
+    vars(target).update({key: values.merged(vars(target).get(key), value) for key, value in new.items()})
 
-
-_ATTRIBUTES = _Part(lambda target, _: _plain_items(vars(target)), _write_attributes)
 
 # In the order in which they are written: what a tensor is comes before what it holds.
 _PARTS = {
@@ -238,8 +236,10 @@ _PARTS = {
     "gradients": _Part(_gradients, _write_gradients),
     "optimizer-state": _Part(_optimizer_state, _write_optimizer_state),
     "optimizer-settings": _Part(_settings, _write_settings),
-    "scheduler": _ATTRIBUTES,
-    "scaler": _ATTRIBUTES,
+    "scheduler": _Part(lambda scheduler, _: _plain_items(vars(scheduler)), _write_attributes),
+    "scaler": _Part(
+        lambda scaler, _: scaler.state_dict(), lambda scaler, new, _: scaler.load_state_dict(new)
+    ),
     "rng": _Part(_read_generator, _write_generator),
     "value": _Part(lambda value, _: value, lambda *_: None),
 }
