@@ -5,9 +5,12 @@ import importlib
 # Not typing's own: every Python process of a job imports this module, and typing is slow to import.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from samerun.api import check as check
     from samerun.errors import SamerunError as SamerunError
     from samerun.formats.comparison.compare import diff_checkpoints as diff_checkpoints
     from samerun.formats.inspection.describe import inspect_checkpoint as inspect_checkpoint
+    from samerun.result import Result as Result
+    from samerun.settings import Settings as Settings
     from samerun.store.autosave import Autosave as Autosave
     from samerun.store.loader import DataLoader as DataLoader
     from samerun.store.manifest import Metric as Metric
@@ -15,6 +18,9 @@ if TYPE_CHECKING:
     from samerun.store.store import Store as Store
 
 _HOMES = {
+    "check": "samerun.api",
+    "Result": "samerun.result",
+    "Settings": "samerun.settings",
     "SamerunError": "samerun.errors",
     "diff_checkpoints": "samerun.formats.comparison.compare",
     "inspect_checkpoint": "samerun.formats.inspection.describe",
