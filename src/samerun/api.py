@@ -33,14 +33,12 @@ def check(
     Raises `SamerunError` where the command would exit with status 2.
     """
     outputs = tuple(Path(path).expanduser() for path in output)
-    job = Job(
-        _words(command), _words(resume), _words(resume_command), checkpoint, outputs, save_every, Path(cwd)
-    )
+    job = Job(_words(command), _words(resume), _words(resume_command), checkpoint, outputs, save_every, Path(cwd))
     return run_check(job, settings or Settings(), progress)
 
 
 def _words(words: Words) -> tuple[str, ...]:
     try:
-        return tuple(shlex.split(words) if isinstance(words, str) else map(os.fspath, words))
+        return tuple(shlex.split(words) if isinstance(words, str) else (os.fspath(word) for word in words))
     except ValueError as error:
         raise SamerunError("bad-words", f"Cannot split into words: {words} ({error}).") from error

@@ -31,9 +31,7 @@ Kind = Literal[
     "resume-crash",
     "restart",
 ]
-Manner = Literal[
-    "never-saved", "not-restored", "overwritten", "saved-early", "lost-precision", "wrong-parameter"
-]
+Manner = Literal["never-saved", "not-restored", "overwritten", "saved-early", "lost-precision", "wrong-parameter"]
 Severity = Literal["training", "reproducibility"]
 
 

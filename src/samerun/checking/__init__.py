@@ -60,9 +60,7 @@ def _judge(bench: Bench) -> _Judgement:
     # What looks like noise may be a lost generator with no seed, so a proof is tried first.
     explanation = diagnose(bench, tour, bench.settings.diagnose and not bench.deterministic, hint)
     if not explanation.is_proved and noise is None and _is_fault_of_forking(bench, tour):
-        return _judge_again(
-            dataclasses.replace(bench, settings=dataclasses.replace(bench.settings, fork=False))
-        )
+        return _judge_again(dataclasses.replace(bench, settings=dataclasses.replace(bench.settings, fork=False)))
     if explanation.is_proved or noise is None:
         return _Judgement(bench, tour, explanation, advice=advice)
 

@@ -37,9 +37,7 @@ def keep_repair(bench: Bench, contents: bytes) -> str:
     path = bench.settings.repair_file
     if path is None:
         folder = _report_folder(bench.workspace)
-        numbered = (
-            folder / f"repair{f'-{number}' if number > 1 else ''}.json" for number in range(1, 10_000)
-        )
+        numbered = (folder / f"repair{f'-{number}' if number > 1 else ''}.json" for number in range(1, 10_000))
         path = next(path for path in numbered if not path.exists() or path.read_bytes() == contents)
     path.write_bytes(contents)
     return os.path.relpath(path)

@@ -24,9 +24,7 @@ _CHECK_OF_KIND = {
 }
 
 
-def summarise(
-    bench: Bench, tour: Tour, explanation: Explanation, noise: noises.Noise | None = None
-) -> Result:
+def summarise(bench: Bench, tour: Tour, explanation: Explanation, noise: noises.Noise | None = None) -> Result:
     control = tour.control
     resumes = sorted(tour.resumes, key=lambda one: (one.point.index, one.point.parent is not None))
     findings = [_of_the_kill(tour), *(one.findings for one in resumes)]
@@ -61,14 +59,10 @@ def _of_the_kill(tour: Tour) -> Findings:
     trainers = {process.hello.pid for process in victim.run.trace.trainers if process.hello}
     if any(one.point.parent for one in tour.resumes) and trainers <= victim.run.killed:
         findings.made.add(("real-kill", None))
-        findings.details["real-kill"] = (
-            f"SIGKILL in step {tour.control.trace.lead.step_of(victim.reached - 1)}"
-        )
+        findings.details["real-kill"] = f"SIGKILL in step {tour.control.trace.lead.step_of(victim.reached - 1)}"
     elif not tour.failing:
         point = victim.point
-        findings.add(
-            Mismatch("real-kill", None, point.index, point.step, "no resume followed a real kill", "unknown")
-        )
+        findings.add(Mismatch("real-kill", None, point.index, point.step, "no resume followed a real kill", "unknown"))
     return findings
 
 
@@ -81,16 +75,10 @@ def _to_blame(tour: Tour, explanation: Explanation) -> set[str]:
 
 def _point(bench: Bench, tour: Tour, one: Resume) -> Point:
     lead = tour.control.trace.lead
-    last = (
-        lead.steps_before(one.reached - (one.run.ending != "finished"))
-        if one.reached > one.point.index
-        else 0
-    )
+    last = lead.steps_before(one.reached - (one.run.ending != "finished")) if one.reached > one.point.index else 0
     shown = bench.workspace.shown(one.point.checkpoint)
     verdict = verdict_of(one.findings)
-    return Point(
-        one.point.step, shown, one.point.kinds, max(last, one.point.step), verdict, bool(one.point.parent)
-    )
+    return Point(one.point.step, shown, one.point.kinds, max(last, one.point.step), verdict, bool(one.point.parent))
 
 
 def _diverged(bench: Bench, tour: Tour, result: Result) -> None:
@@ -108,17 +96,12 @@ def _diverged(bench: Bench, tour: Tour, result: Result) -> None:
     # Only one point is diagnosed, so the others must have failed in no other way.
     seen = {mismatch.check for mismatch in failing.findings.having("failed")}
     is_alike = all(one.failure and one.failure.check in seen for one in tour.failing)
-    mild = all(
-        cause.severity == "reproducibility" and accept & {cause.kind, cause.severity}
-        for cause in result.causes
-    )
+    mild = all(cause.severity == "reproducibility" and accept & {cause.kind, cause.severity} for cause in result.causes)
     result.accepted = is_all_of_it and is_alike and mild
 
 
 def _noisy(bench: Bench, tour: Tour, noise: noises.Noise, doubts: list[Mismatch], result: Result) -> None:
-    noisy = (
-        f"The job does not repeat itself, even in torch's deterministic mode: noise enters in {noise.entry}."
-    )
+    noisy = f"The job does not repeat itself, even in torch's deterministic mode: noise enters in {noise.entry}."
     exact = "The restored state, the batches and the learning rates are exact."
     if noise.unsteady & {"batches", "learning-rates"}:
         exact = "The restored state is exact."
@@ -151,9 +134,7 @@ def _notes(bench: Bench, tour: Tour) -> list[str]:
             else "--save-every had no effect: it needs Trainer, or Lightning with a ModelCheckpoint."
         )
     if bench.deterministic and not any(one.findings.having("unknown") for one in tour.resumes):
-        notes.append(
-            "The job repeats itself only in torch's deterministic mode, and was checked in that mode."
-        )
+        notes.append("The job repeats itself only in torch's deterministic mode, and was checked in that mode.")
     if hidden := sorted(
         str(path.relative_to(workspace.origin))
         for path in workspace.hidden
@@ -161,9 +142,10 @@ def _notes(bench: Bench, tour: Tour) -> list[str]:
     ):
         notes.append(f"Kept out of the job's sight: {', '.join(hidden[:5])}{', ...' if hidden[5:] else ''}.")
     if blocked := sorted({use.path for use in control.trace.files("blocked")}):
-        notes.append(
-            f"The job was kept from changing {blocked[0]}, and went on. --output gives it a stand-in."
-        )
+        notes.append(f"The job was kept from changing {blocked[0]}, and went on. --output gives it a stand-in.")
+    if tour.passed_over:
+        others = " or ".join(map(workspace.shown, tour.passed_over))
+        notes.append(f"The job does not resume from {others}. If it should, say so with --checkpoint.")
     if control.trace.notes("upload"):
         notes.append("Uploads to the Hugging Face Hub were withheld.")
     last = control.saves[-1]
@@ -172,7 +154,5 @@ def _notes(bench: Bench, tour: Tour) -> list[str]:
         and last.index > control.index
         and tour.candidate.found_in(bench, last)
     ):
-        notes.append(
-            "The last checkpoint has no step after it, and was not tried. Trainer may train one more from it."
-        )
+        notes.append("The last checkpoint has no step after it, and was not tried. Trainer may train one more from it.")
     return notes

@@ -26,9 +26,7 @@ def load(ctx: click.Context, *_: object) -> None:
         if (param := known.get(key.replace("_", "-"))) is None:
             close = difflib.get_close_matches(key, known, n=1)
             advice = f"Did you mean {close[0]}?" if close else f"The settings are: {', '.join(known)}."
-            raise SamerunError(
-                "bad-settings", f"{path} has an unknown setting under [tool.samerun]: {key}.", advice
-            )
+            raise SamerunError("bad-settings", f"{path} has an unknown setting under [tool.samerun]: {key}.", advice)
         ctx.default_map[str(param.name)] = _as_typed(param, value)
 
 

@@ -17,28 +17,15 @@ _POSITIVE = click.FloatRange(0, min_open=True)
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
+@click.option("--config", hidden=True, is_flag=True, is_eager=True, expose_value=False, callback=_settings.load)
 @click.option(
-    "--config", hidden=True, is_flag=True, is_eager=True, expose_value=False, callback=_settings.load
+    "--resume", default="", metavar="'WORDS'", help="Words to add when resuming. May hold {checkpoint}, {step}."
 )
-@click.option(
-    "--resume",
-    default="",
-    metavar="'WORDS'",
-    help="Words to add when resuming. May hold {checkpoint}, {step}.",
-)
-@click.option(
-    "--resume-command", default="", metavar="'COMMAND'", help="A whole other command to resume with."
-)
+@click.option("--resume-command", default="", metavar="'COMMAND'", help="A whole other command to resume with.")
 @click.option("--checkpoint", metavar="GLOB", help="Which file or folder is the checkpoint.")
-@click.option(
-    "--output", multiple=True, metavar="DIR", help="A hard-coded output folder; the job sees it empty."
-)
-@click.option(
-    "--at", multiple=True, type=click.IntRange(0), metavar="STEP", help="Resume only from this step's save."
-)
-@click.option(
-    "--save-every", type=click.IntRange(1), metavar="N", help="Make Trainer or Lightning save every N steps."
-)
+@click.option("--output", multiple=True, metavar="DIR", help="A hard-coded output folder; the job sees it empty.")
+@click.option("--at", multiple=True, type=click.IntRange(0), metavar="STEP", help="Resume only from this step's save.")
+@click.option("--save-every", type=click.IntRange(1), metavar="N", help="Make Trainer or Lightning save every N steps.")
 @click.option("--steps", type=click.IntRange(2), metavar="N", help="Stop the job after N steps.")
 @click.option(
     "--timeout",
@@ -47,22 +34,14 @@ _POSITIVE = click.FloatRange(0, min_open=True)
     metavar="SECONDS",
     help="Stop the job after this long, and call it hung if it takes no step for as long.  [default: 600]",
 )
-@click.option(
-    "--tolerance", type=_POSITIVE, metavar="R", help="Judge a noisy job by this relative difference."
-)
-@click.option(
-    "--repeats", type=click.IntRange(3), metavar="N", help="Judge a noisy job by the spread of N resumes."
-)
-@click.option(
-    "--accept", multiple=True, type=click.Choice(MILD), help="Exit 0 if this costs only reproducibility."
-)
+@click.option("--tolerance", type=_POSITIVE, metavar="R", help="Judge a noisy job by this relative difference.")
+@click.option("--repeats", type=click.IntRange(3), metavar="N", help="Judge a noisy job by the spread of N resumes.")
+@click.option("--accept", multiple=True, type=click.Choice(MILD), help="Exit 0 if this costs only reproducibility.")
 @click.option("--diagnose/--no-diagnose", default=True, help="Prove the cause of a divergence.")
 @click.option("--repair", is_flag=True, help="Repair the cause, and verify that with a second kill.")
 @click.option("--repair-file", type=_FILE, help="Where to write a verified repair.")
 @click.option("--advisor", metavar="URL", help="Ask this OpenAI-compatible API for a hypothesis.")
-@click.option(
-    "--advisor-model", default=Settings.advisor_model, metavar="NAME", help="The model to ask there."
-)
+@click.option("--advisor-model", default=Settings.advisor_model, metavar="NAME", help="The model to ask there.")
 @click.option(
     "--advisor-timeout",
     type=_POSITIVE,

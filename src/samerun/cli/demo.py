@@ -22,9 +22,7 @@ def command() -> None:
             "no-torch", "The demo trains with PyTorch, which is not installed.", "Run: pip install torch"
         )
     script = Path(demo.__file__).with_name("train.py")
-    click.echo(
-        f"This script saves at steps 8 and 12, and both checkpoints load without an error:\n  {script}\n"
-    )
+    click.echo(f"This script saves at steps 8 and 12, and both checkpoints load without an error:\n  {script}\n")
     click.secho("$ samerun check -- python train.py {dir}", bold=True)
     with tempfile.TemporaryDirectory() as folder, ProgressLine() as progress:
         shutil.copy(script, folder)
@@ -32,6 +30,4 @@ def command() -> None:
     click.echo(render(msgspec.structs.replace(result, logs=None)))
     if {point.step: point.verdict for point in result.points} != {8: "same", 12: "diverged"}:
         sys.exit(Exit.FAULT)
-    click.echo(
-        "\nOnly step 8's checkpoint resumes the same run. Now try yours:\n  samerun check -- python train.py"
-    )
+    click.echo("\nOnly step 8's checkpoint resumes the same run. Now try yours:\n  samerun check -- python train.py")

@@ -56,21 +56,15 @@ class Explainer:
         self.lab, self.proof = lab, proof
         bench, failing = lab.bench, lab.failing
         self.samples = account(lab.tour.control.trace, failing.run.trace, failing.alignment)
-        self.differences = {
-            slot: lab.differing[proof.seam][slot] for slot in proof.members if isinstance(slot, Slot)
-        }
+        self.differences = {slot: lab.differing[proof.seam][slot] for slot in proof.members if isinstance(slot, Slot)}
         watched = (
-            lab.watch(proof.seam, self.differences, proof.until).run.trace.all(Watched)
-            if self.differences
-            else []
+            lab.watch(proof.seam, self.differences, proof.until).run.trace.all(Watched) if self.differences else []
         )
         self.watched = {event.slot: event for event in watched}
         writes = (first_write(bench, lab.donor, lab.point, rank) for rank in lab.donor.trace.ranks)
         self.saved_at = next((write[1].where for write in writes if write), None)
         reads = (
-            use
-            for use in failing.run.trace.files("read")
-            if bench.workspace.name_of(use.path) in failing.run.read
+            use for use in failing.run.trace.files("read") if bench.workspace.name_of(use.path) in failing.run.read
         )
         self.loaded_at = [None, *(use.where for use in reads)][-1]
         self.saved = list(bench.readable(lab.point.snapshot, lab.point.save.changed).values())
@@ -78,25 +72,17 @@ class Explainer:
     def causes(self) -> list[Cause]:
         """Worst first. Members that are one mistake, such as a schedule and its learning rate, are one cause."""
         kinds = {member: self._kind(member) for member in self.proof.members}
-        for slot in self.differences:
-            if slot.part == "optimizer-settings" and self.differences[slot].difference.detail.endswith(
-                "].lr"
-            ):  # type: ignore[union-attr]
-                is_with_state = Slot(slot.path, "optimizer-state", slot.name) in kinds
-                kinds[slot] = (
-                    "optimizer" if is_with_state and "scheduler" not in kinds.values() else "scheduler"
-                )
+        rates = [slot for slot in self.differences if _variable(self.differences[slot].difference).endswith("].lr")]
+        for slot in rates:
+            is_with_state = Slot(slot.path, "optimizer-state", slot.name) in kinds
+            kinds[slot] = "optimizer" if is_with_state and "scheduler" not in kinds.values() else "scheduler"
         groups: dict[tuple[Kind, str], list[Member]] = {}
-        for member, kind in sorted(
-            kinds.items(), key=lambda pair: getattr(pair[0], "part", "") == "optimizer-settings"
-        ):
-            is_one = kind in ("scheduler", "data") or not isinstance(member, Slot)
-            groups.setdefault((kind, "" if is_one else member.name), []).append(member)  # type: ignore[union-attr]
+        for member in sorted(kinds, key=rates.__contains__):
+            is_apart = isinstance(member, Slot) and kinds[member] not in ("scheduler", "data")
+            groups.setdefault((kinds[member], getattr(member, "name", "") if is_apart else ""), []).append(member)
         found = [self._cause(kind, members) for (kind, _), members in groups.items()]
         order = {kind: place for place, kind in enumerate(_TRAINING_FIRST)}
-        return sorted(
-            found, key=lambda cause: (cause.severity != "training", order.get(cause.kind, len(order)))
-        )
+        return sorted(found, key=lambda cause: (cause.severity != "training", order.get(cause.kind, len(order))))
 
     def _effect(self, members: list[Member]) -> Mismatch | None:
         """What first goes wrong when all but these are put back."""
@@ -130,30 +116,22 @@ class Explainer:
 
     def _cause(self, kind: Kind, members: list[Member]) -> Cause:
         effect = self._effect(members)
-        cause = Cause(
-            kind=kind, confirmed=True, summary="", effect=effect and f"{effect} at step {effect.step}"
-        )  # type: ignore[arg-type]
+        cause = Cause(kind=kind, confirmed=True, summary="")
+        if effect:
+            cause.effect = f"changes {effect} at step {effect.step}"
         changes_data = effect is not None and effect.check == "batches"
         if changes_data and self.samples:
             cause.effect = describe(self.samples)
-        is_mild = not self.samples or (
-            not self.samples.repeated and self.samples.skipped <= self.samples.altered
-        )
-        if (kind.startswith("rng") and not changes_data) or (
-            (kind.startswith("rng") or kind == "data") and is_mild
-        ):
+        is_mild = not self.samples or (not self.samples.repeated and self.samples.skipped <= self.samples.altered)
+        if (kind.startswith("rng") and not changes_data) or ((kind.startswith("rng") or kind == "data") and is_mild):
             cause.severity = "reproducibility" if self.samples or not changes_data else "training"
         slots = [member for member in members if isinstance(member, Slot)]
         if slots:
             self._locate(cause, slots)
         else:
             cause.summary = "the position in the data, or the state that draws it, is lost"
-            cause.where = cause.first_used_at = next(
-                (c.where for c in self.lab.compared if c.seam == "forward"), None
-            )
-            cause.fix = fixes.fix(
-                cause, "", "batches", self.lab.donor.trace.framework, self.saved_at, self.loaded_at
-            )
+            cause.where = cause.first_used_at = next((c.where for c in self.lab.compared if c.seam == "forward"), None)
+            cause.fix = fixes.fix(cause, "", "batches", self.lab.donor.trace.framework, self.saved_at, self.loaded_at)
         return cause
 
     def _locate(self, cause: Cause, slots: list[Slot]) -> None:
@@ -221,9 +199,7 @@ def _variable(difference: Difference) -> str:
 
 def describe(samples: Samples) -> str:
     if samples.altered and samples.skipped == samples.altered and not samples.repeated:
-        return (
-            f"{counted(samples.altered, 'sample')} drawn or augmented differently by step {samples.last_step}"
-        )
+        return f"draws or augments {counted(samples.altered, 'sample')} differently by step {samples.last_step}"
     if not (samples.repeated or samples.skipped):
-        return f"the same samples in another order, up to step {samples.last_step}"
-    return f"{counted(samples.repeated, 'sample')} repeated and {samples.skipped:,} skipped by step {samples.last_step}"
+        return f"takes the same samples in another order, up to step {samples.last_step}"
+    return f"repeats {counted(samples.repeated, 'sample')} and skips {samples.skipped:,} by step {samples.last_step}"

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from samerun.diagnosis import search
 from samerun.diagnosis.causes import Explainer
-from samerun.diagnosis.lab import Lab, NotReproduced
+from samerun.diagnosis.lab import Lab, Member, NotReproduced
 from samerun.probe import adapters
 from samerun.probe.events import Crash
 from samerun.probe.plan import Slot
@@ -94,14 +94,10 @@ def _plain_to_see(bench: Bench, failing: Resume) -> Cause | None:
 
 def _proved(lab: Lab, proof: search.Proof) -> Diagnosis:
     lead, failure = lab.donor.trace.lead, proof.longest.failure
-    last = lead.steps_before(
-        failure.index if failure else proof.longest.reached - (lab.donor.ending == "killed")
-    )
+    last = lead.steps_before(failure.index if failure else proof.longest.reached - (lab.donor.ending == "killed"))
     first = lead.step_of(lab.baseline.alignment.start)
     note = f"After that, {failure} differs again, and no further transplant removed it." if failure else None
-    spared = [
-        slot for slot in search.pool(lab, proof.seam, search.Tier.EVOLVING) if slot not in proof.members
-    ]
+    spared = [slot for slot in search.pool(lab, proof.seam, search.Tier.EVOLVING) if slot not in proof.members]
     return Diagnosis(lab.point.step, lab.experiments, (first, max(first, last)), _names(spared), note)
 
 
@@ -116,5 +112,5 @@ def _unproved(lab: Lab) -> Diagnosis:
     return Diagnosis(lab.point.step, lab.experiments, None, _names(tried), note)
 
 
-def _names(members: list[search.Member]) -> list[str]:
+def _names(members: list[Member]) -> list[str]:
     return list(dict.fromkeys(str(member) for member in members if isinstance(member, Slot)))[:MOST_NAMED]

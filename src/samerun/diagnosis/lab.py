@@ -66,9 +66,7 @@ class Lab:
         for rank, process in self.baseline.run.trace.ranks.items():
             for compared in process.all(Compared):
                 for found in compared.differences:
-                    self.differing[compared.seam].setdefault(found.found.slot, Differing(found)).ranks.append(
-                        rank
-                    )
+                    self.differing[compared.seam].setdefault(found.found.slot, Differing(found)).ranks.append(rank)
 
     @property
     def compared(self) -> list[Compared]:
@@ -95,18 +93,14 @@ class Lab:
 
         self.experiments += 1
         plan = Plan(survey_first=True, experiment=donate)
-        return self.bench.run(
-            "donor", self.bench.workspace.tree.base, decide, plan, fork="use" if fork else None
-        )
+        return self.bench.run("donor", self.bench.workspace.tree.base, decide, plan, fork="use" if fork else None)
 
     def _donors_point(self, point: Point) -> Point:
         """Unseeded, the donor is another run than the control, with checkpoints of its own."""
         bench, candidate = self.bench, self.tour.candidate
         offered = points_of(bench, self.donor, candidate)
         if point.parent:
-            killed = touring.until_killed(
-                bench, self.donor, candidate, self._donors_point(point.parent), offered
-            )
+            killed = touring.until_killed(bench, self.donor, candidate, self._donors_point(point.parent), offered)
             self.experiments += 1
             return touring.after_kill(bench, self.donor, candidate, killed)
         for own in offered:
@@ -127,9 +121,7 @@ class Lab:
     def horizon(control: Run, failure: Mismatch) -> int:
         """The least that shows a difference to be gone: its step, and the pass after that."""
         lead = control.trace.lead
-        return min(
-            max(lead.index_after(lead.step_of(failure.index)), failure.index + 1), touring.end(control)
-        )
+        return min(max(lead.index_after(lead.step_of(failure.index)), failure.index + 1), touring.end(control))
 
     def transplant(self, seam: Seam, members: Iterable[Member], until: int) -> Resume:
         key = seam, frozenset(members), until

@@ -13,14 +13,7 @@ from samerun.diagnosis.diagnose import Explanation
 from samerun.diagnosis.lab import Lab
 from samerun.diagnosis.search import Proof
 from samerun.errors import SamerunError
-from samerun.probe.actions import (
-    Action,
-    AllowNumpyArrays,
-    RepairFile,
-    RestoreLoader,
-    RestoreState,
-    ShiftCounter,
-)
+from samerun.probe.actions import Action, AllowNumpyArrays, RepairFile, RestoreLoader, RestoreState, ShiftCounter
 from samerun.probe.events import Crash
 from samerun.probe.naming import family
 from samerun.probe.plan import Seam, Slot
@@ -65,9 +58,7 @@ def _alternatives(lab: Lab, proof: Proof) -> list[list[Action]]:
         differing = lab.differing[seam]
         kept = [slot for slot in slots if slot not in shifts]
         if all(slot in differing for slot in kept):
-            steady: list[Action] = [
-                RestoreState(slot, seam, differing[slot].difference.steady) for slot in kept
-            ]
+            steady: list[Action] = [RestoreState(slot, seam, differing[slot].difference.steady) for slot in kept]
             anyhow: list[Action] = [RestoreState(slot, seam, False) for slot in kept]
             for restores in (steady, anyhow):
                 if (actions := [*restores, *shifts.values(), *loader]) not in found:
@@ -103,21 +94,13 @@ def repair_file(bench: Bench, tour: Tour, actions: list[Action], lab: Lab | None
     stop = lab.stops[rank].get(seams[0]) if seams else None
     repair.spine, repair.forward = lab.routes[rank].spine, lab.routes[rank].forward
     repair.lines, repair.usual_line = list(dict.fromkeys(passed.lines[passed.loaded :])), stop and stop.line  # type: ignore[assignment]
-    if any(
-        isinstance(action, RestoreState) and action.slot.part.startswith("optimizer") for action in actions
-    ):
+    if any(isinstance(action, RestoreState) and action.slot.part.startswith("optimizer") for action in actions):
         repair.models = next(compared.models for compared in lab.compared if compared.seam == seams[0])
-    holders = [
-        lab.differing[a.seam][a.slot].difference.source for a in actions if isinstance(a, RestoreState)
-    ]
-    own = [
-        Path(source) for source in holders if source and Path(source).is_relative_to(bench.workspace.folder)
-    ]
+    holders = [lab.differing[a.seam][a.slot].difference.source for a in actions if isinstance(a, RestoreState)]
+    own = [Path(source) for source in holders if source and Path(source).is_relative_to(bench.workspace.folder)]
     files = {function.split(":")[0] for function in repair.spine}
     files |= {str(path.relative_to(bench.workspace.folder)) for path in own}
-    digests = {
-        name: _digest(name, bench.workspace.origin) for name in sorted(files) if not os.path.isabs(name)
-    }
+    digests = {name: _digest(name, bench.workspace.origin) for name in sorted(files) if not os.path.isabs(name)}
     repair.code = {name: digest for name, digest in digests.items() if digest}
     return repair
 
@@ -128,8 +111,8 @@ def _python() -> str:
 
 def _digest(name: str, folder: Path) -> str | None:
     """Of a file named as the probe names it: from the working folder, or from where packages are installed."""
-    found = next((path for base in (folder, *sys.path) if os.path.isfile(path := Path(base, name))), None)
-    return found and hashlib.sha256(found.read_bytes()).hexdigest()  # type: ignore[return-value]
+    found = next(filter(os.path.isfile, (os.path.join(base, name) for base in (str(folder), *sys.path))), None)
+    return hashlib.sha256(Path(found).read_bytes()).hexdigest() if found else None
 
 
 def to_json(repair: RepairFile) -> bytes:
@@ -144,14 +127,10 @@ def load_fitting(path: Path, folder: Path) -> RepairFile:
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise SamerunError("bad-repair-file", f"{path} is not a repair file: {error}.", again) from error
     if repair.version != 1 or not repair.verified:
-        raise SamerunError(
-            "bad-repair-file", f"{path} holds no repair that this samerun has verified.", again
-        )
+        raise SamerunError("bad-repair-file", f"{path} holds no repair that this samerun has verified.", again)
     if repair.python != _python():
         raise SamerunError("repair-misfit", f"{path} was verified under Python {repair.python}.", again)
     for name, digest in repair.code.items():
         if _digest(name, folder) != digest:
-            raise SamerunError(
-                "repair-misfit", f"{name} is not as it was when the repair was verified.", again
-            )
+            raise SamerunError("repair-misfit", f"{name} is not as it was when the repair was verified.", again)
     return repair

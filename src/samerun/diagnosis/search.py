@@ -124,9 +124,7 @@ def _progress(resume: Resume) -> tuple[float, ...]:
     """How far a resume got before it differed."""
     failure = resume.failure
     if failure is None:
-        is_seen = (
-            resume.reached > resume.alignment.start and ("observed", None) not in resume.findings.mismatches
-        )
+        is_seen = resume.reached > resume.alignment.start and ("observed", None) not in resume.findings.mismatches
         return IDENTICAL if is_seen else (-1,)
     return failure.index, list(CHECKS).index(failure.check)
 
@@ -154,8 +152,4 @@ def least(kept: list[Member], members: list[Member], works: Callable[[list[Membe
     if works([*kept, *first]):
         return least(kept, first, works)
     from_second = least([*kept, *first], second, works)
-    return (
-        from_second
-        if works([*kept, *from_second])
-        else least([*kept, *from_second], first, works) + from_second
-    )
+    return from_second if works([*kept, *from_second]) else least([*kept, *from_second], first, works) + from_second

@@ -27,17 +27,15 @@ def last_word(name: str) -> str:
 
 def _stores(nodes: list[ast.AST], word: str) -> Iterator[int]:
     for node in nodes:
-        if isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Store):
-            if (node.id if isinstance(node, ast.Name) else node.attr) == word:
+        match node:
+            case ast.Name(name, ast.Store()) | ast.Attribute(_, name, ast.Store()) if name == word:
                 yield node.lineno
 
 
 def creating_line(path: Path, slot: Slot) -> int | None:
     """The first line that binds the slot's name, or else the name of what holds it."""
     words = re.findall(r"[A-Za-z_]\w*", slot.name)
-    return next(
-        (min(lines) for word in reversed(words) if (lines := list(_stores(_parsed(path), word)))), None
-    )
+    return next((min(lines) for word in reversed(words) if (lines := list(_stores(_parsed(path), word)))), None)
 
 
 def loop_start(path: Path, counter: Slot) -> tuple[int, Slot] | None:
@@ -47,9 +45,7 @@ def loop_start(path: Path, counter: Slot) -> tuple[int, Slot] | None:
     for node in _parsed(path):
         match node:
             case ast.For(ast.Name(name), ast.Call(ast.Name("range"), [start, _, *_])) if name == counter.name:
-                start = (
-                    start.left if isinstance(start, ast.BinOp) and isinstance(start.op, ast.Add) else start
-                )
+                start = start.left if isinstance(start, ast.BinOp) and isinstance(start.op, ast.Add) else start
                 if hops := _hops(start):
                     return node.lineno, Slot((counter.path[0], *hops), "value", ast.unparse(start))
     return None

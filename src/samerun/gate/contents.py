@@ -12,9 +12,7 @@ _CLOCK = re.compile(r"time|elapsed|seconds|duration|start|\bt\d?$|\bdt$|tic$|toc
 
 
 def _is_rng_state(key: str, tensor: TensorPrint) -> bool:
-    return (tensor.dtype, tensor.shape) in _RNG_STATES or (
-        "int" in tensor.dtype and bool(_RNG_KEY.search(key))
-    )
+    return (tensor.dtype, tensor.shape) in _RNG_STATES or ("int" in tensor.dtype and bool(_RNG_KEY.search(key)))
 
 
 def differing_tensors(a: Contents, b: Contents) -> list[str]:

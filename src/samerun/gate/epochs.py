@@ -36,9 +36,7 @@ def account(control: Trace, resume: Trace, alignment: Alignment) -> Samples | No
     end = min((start for start in epoch_starts(lead) if alignment.start < start <= end), default=end)
     due = _rows(one for rank in control.ranks.values() for one in rank.passes[alignment.start : end])
     got = _rows(
-        one
-        for rank in resume.ranks.values()
-        for one in rank.passes[alignment.skipped : alignment.in_resume(end)]
+        one for rank in resume.ranks.values() for one in rank.passes[alignment.skipped : alignment.in_resume(end)]
     )
     if not due:
         return None

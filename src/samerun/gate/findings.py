@@ -39,9 +39,7 @@ class Findings:
         """In the order in which they happened."""
         found = (mismatch for mismatch in self.mismatches.values() if mismatch.status == status)
         order = list(CHECKS)
-        return sorted(
-            found, key=lambda mismatch: (mismatch.index, mismatch.step, order.index(mismatch.check))
-        )
+        return sorted(found, key=lambda mismatch: (mismatch.index, mismatch.step, order.index(mismatch.check)))
 
     @property
     def first_failure(self) -> Mismatch | None:

@@ -38,31 +38,21 @@ def by_name(prints: Prints | None, names: Names) -> dict[str, int]:
     return dict(zip(names[prints.names], prints.values(), strict=True)) if prints else {}
 
 
-def first_difference(
-    a: Prints | None, b: Prints | None, names: Names, shared_only: bool = False
-) -> str | None:
+def first_difference(a: Prints | None, b: Prints | None, names: Names, shared_only: bool = False) -> str | None:
     if a == b:
         return None
     theirs, ours = by_name(a, names), by_name(b, names)
     if not theirs.keys() & ours.keys() and sorted(theirs.values()) == sorted(ours.values()):
         return None  # The same things under a wrapper's names.
     compared = theirs.keys() & ours.keys() if shared_only else set()
-    return next(
-        (name for name in sorted(compared or theirs | ours) if theirs.get(name) != ours.get(name)), None
-    )
+    return next((name for name in sorted(compared or theirs | ours) if theirs.get(name) != ours.get(name)), None)
 
 
 class RankComparison:
     """Can be advanced while the resume is still running."""
 
     def __init__(
-        self,
-        control: Process,
-        resume: Process,
-        rank: int,
-        alignment: Alignment,
-        names: Names,
-        findings: Findings,
+        self, control: Process, resume: Process, rank: int, alignment: Alignment, names: Names, findings: Findings
     ) -> None:
         self.control, self.resume, self.rank = control, resume, rank
         self.alignment, self.names, self.findings = alignment, names, findings
@@ -98,12 +88,7 @@ class RankComparison:
                     self._compare(group, "final-state", self.next, *pair, step=self.control.steps)
 
     def _note(
-        self,
-        check: str,
-        index: int,
-        detail: str | None,
-        status: Standing = "failed",
-        step: int | None = None,
+        self, check: str, index: int, detail: str | None, status: Standing = "failed", step: int | None = None
     ) -> None:
         if detail is None:
             self.findings.made.add((check, self.rank))
@@ -144,9 +129,7 @@ class RankComparison:
         streams = by_name(ours.prints.get("rng"), self.names)
         for stream, digest in by_name(theirs.prints.get("rng"), self.names).items():
             use = "drawn from in this step" if stream in theirs.drew else ""
-            self._note(
-                f"restored-rng-{stream}", index, use if streams.get(stream) != digest else None, "harmless"
-            )
+            self._note(f"restored-rng-{stream}", index, use if streams.get(stream) != digest else None, "harmless")
 
     def _compare_updates(self, index: int) -> None:
         theirs = self.control.updates.get(index, [])

@@ -38,9 +38,7 @@ _TRACKERS_OFF = {
 
 
 def with_probe(environment: dict[str, str]) -> dict[str, str]:
-    return environment | {
-        "PYTHONPATH": os.pathsep.join(filter(None, [str(BOOT), environment.get("PYTHONPATH")]))
-    }
+    return environment | {"PYTHONPATH": os.pathsep.join(filter(None, [str(BOOT), environment.get("PYTHONPATH")]))}
 
 
 def for_trials(temporary: str) -> dict[str, str]:
@@ -56,18 +54,11 @@ def for_trials(temporary: str) -> dict[str, str]:
 
 def caches() -> list[str]:
     named = [os.environ[name] for name in _CACHE_VARIABLES if os.environ.get(name)]
-    made = [
-        os.path.realpath(folder) for folder in (os.path.expanduser("~/.cache"), _inductor_cache(), *named)
-    ]
+    made = [os.path.realpath(folder) for folder in (os.path.expanduser("~/.cache"), _inductor_cache(), *named)]
     for folder in made:
         if os.access(os.path.dirname(folder), os.W_OK):
             os.makedirs(folder, exist_ok=True)
-    return [
-        *made,
-        *(os.path.realpath(os.path.expanduser(f"~/{name}")) for name in _HOME_CACHES),
-        "/dev",
-        "/proc",
-    ]
+    return [*made, *(os.path.realpath(os.path.expanduser(f"~/{name}")) for name in _HOME_CACHES), "/dev", "/proc"]
 
 
 def _inductor_cache() -> str:

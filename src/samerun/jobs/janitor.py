@@ -12,9 +12,7 @@ import sys
 
 from samerun.jobs.processes import Processes
 
-_WAIT_THEN_CLEAN = (
-    "import sys; told = sys.stdin.read(); import samerun.jobs.janitor as j; j.clean_after_death(told)"
-)
+_WAIT_THEN_CLEAN = "import sys; told = sys.stdin.read(); import samerun.jobs.janitor as j; j.clean_after_death(told)"
 
 
 class Janitor:

@@ -26,9 +26,7 @@ class Job:
 
     def __post_init__(self) -> None:
         if not self.command:
-            raise SamerunError(
-                "no-command", "There is no command to run.", "Try: samerun check -- python train.py"
-            )
+            raise SamerunError("no-command", "There is no command to run.", "Try: samerun check -- python train.py")
         if early := placeholders(" ".join(self.command)) - {"dir"}:
             raise SamerunError(
                 "early-placeholder",

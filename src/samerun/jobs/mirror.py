@@ -47,11 +47,7 @@ def open_up(root: Path, real: Path, hidden: set[Path]) -> None:
 def _link_children(root: Path, folder: Path, hidden: set[Path], limit: int | None) -> None:
     for entry in _listing(folder, limit):
         link = stand_in(root, folder) / entry.name
-        if (
-            Path(entry.path) not in hidden
-            and not os.path.lexists(link)
-            and not root.is_relative_to(entry.path)
-        ):
+        if Path(entry.path) not in hidden and not os.path.lexists(link) and not root.is_relative_to(entry.path):
             os.symlink(entry.path, link)
 
 
@@ -77,17 +73,14 @@ def _copy_small_files(root: Path, origin: Path, hidden: set[Path]) -> None:
                 if (target := real.resolve()).is_relative_to(origin):
                     real = stand_in(root, target)
             elif entry.is_dir():
-                if (
-                    _is_source_of_work(real)
-                    and len(inside := _listing(real, entries_left + 1)) <= entries_left
-                ):
+                if _is_source_of_work(real) and len(inside := _listing(real, entries_left + 1)) <= entries_left:
                     entries_left -= len(inside)
                     queue.append((real, inside))
                     ours.mkdir()
                     continue
             elif entry.is_file() and (size := entry.stat().st_size) <= min(MAX_FILE_BYTES, bytes_left):
-                if os.access(real, os.R_OK):
-                    make, bytes_left = shutil.copy2, bytes_left - size - 4096
+                make = shutil.copy2 if os.access(real, os.R_OK) else make
+                bytes_left -= max(size, MAX_BYTES // MAX_ENTRIES // 4)
             make(real, ours)
 
 

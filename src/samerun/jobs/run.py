@@ -55,9 +55,7 @@ class Run:
     def log_tail(self) -> str:
         with open(self.log, "rb") as file:
             file.seek(max(0, self.log.stat().st_size - (1 << 16)))
-            lines = [
-                line.rpartition("\r")[2] for line in re.split("\r?\n", file.read().decode(errors="replace"))
-            ]
+            lines = [line.rpartition("\r")[2] for line in re.split("\r?\n", file.read().decode(errors="replace"))]
         tail = [f"  | {line[:300]}" for line in lines if line.strip()][-LOG_TAIL_LINES:]
         return "\n".join(["The end of its output:", *tail]) if tail else "It printed nothing."
 
@@ -114,13 +112,7 @@ class _Supervisor:
     def __init__(
         self, workspace: Workspace, order: Order, run: Run, folder: Path, progress: Callable[[Run], None]
     ) -> None:
-        self.workspace, self.order, self.run, self.folder, self.progress = (
-            workspace,
-            order,
-            run,
-            folder,
-            progress,
-        )
+        self.workspace, self.order, self.run, self.folder, self.progress = (workspace, order, run, folder, progress)
         self.saves = SaveWatch(workspace, run.trace)
         self.connected: list[socket.socket] = []
         self.paused: list[socket.socket] = []
@@ -128,9 +120,7 @@ class _Supervisor:
         self.gone = 0
         self.missed_meetings = 0
 
-    def follow(
-        self, process: subprocess.Popen[bytes], listener: socket.socket, sockets: contextlib.ExitStack
-    ) -> None:
+    def follow(self, process: subprocess.Popen[bytes], listener: socket.socket, sockets: contextlib.ExitStack) -> None:
         run, heard_at = self.run, time.monotonic()
         while run.ending == "running" and process.poll() is None:
             for ready in select.select([listener, *self.connected], [], [], POLL_SECONDS)[0]:

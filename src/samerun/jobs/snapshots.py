@@ -37,9 +37,7 @@ class Tree:
         self._own_links: set[tuple[str, int]] = set()
         self.stored_bytes = 0
         self.base = self.snapshot()
-        self._own_links = {
-            (name, sign[0]) for name, (sign, entry) in self._known.items() if entry.kind == "link"
-        }
+        self._own_links = {(name, sign[0]) for name, (sign, entry) in self._known.items() if entry.kind == "link"}
 
     def scan(self) -> dict[str, Signature]:
         found: dict[str, Signature] = {}

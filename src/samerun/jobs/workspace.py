@@ -22,19 +22,7 @@ from samerun.jobs.snapshots import Tree
 from samerun.probe import RUN_VARIABLE, SCRATCH_VARIABLE
 from samerun.probe.plan import Plan
 
-CONFIG_SUFFIXES = (
-    ".yaml",
-    ".yml",
-    ".json",
-    ".jsonnet",
-    ".toml",
-    ".ini",
-    ".cfg",
-    ".conf",
-    ".gin",
-    ".env",
-    ".args",
-)
+CONFIG_SUFFIXES = (".yaml", ".yml", ".json", ".jsonnet", ".toml", ".ini", ".cfg", ".conf", ".gin", ".env", ".args")
 MAX_CONFIG_BYTES = 1 << 20
 
 
@@ -88,9 +76,7 @@ class Workspace:
         mirror.build(self.root, self.origin, self.hidden)
         for real in (*self._mounts, *self._diverted):
             ours = mirror.stand_in(self.root, real)
-            (ours if real in self._mounts or not real.suffix else ours.parent).mkdir(
-                parents=True, exist_ok=True
-            )
+            (ours if real in self._mounts or not real.suffix else ours.parent).mkdir(parents=True, exist_ok=True)
         for output in self.job.outputs:
             if (real := Path(os.path.abspath(self.origin / output))).is_dir():
                 mirror.stand_in(self.root, real).mkdir(exist_ok=True)
@@ -131,9 +117,7 @@ class Workspace:
         """Config files with placeholders: those that a command names, or any if no command holds `{dir}`."""
         words = (*self.job.command, *self.job.resuming)
         pieces = {piece for word in words for piece in re.split(r"[=\s@]", word)} | set(words)
-        named = [
-            Path(os.path.abspath(self.origin / piece)) for piece in pieces if piece.endswith(CONFIG_SUFFIXES)
-        ]
+        named = [Path(os.path.abspath(self.origin / piece)) for piece in pieces if piece.endswith(CONFIG_SUFFIXES)]
         templates = self._with_placeholders(named)
         if "dir" not in placeholders(" ".join((*words, *templates.values()))):
             copied = (Path(folder, name) for folder, _, names in os.walk(self.folder) for name in names)
@@ -191,9 +175,7 @@ class Workspace:
         run: Path,
         log: Path,
     ) -> subprocess.Popen[bytes]:
-        aliases = {
-            str(real): str(mirror.stand_in(self.root, real)) for real in (*self._mounts, *self._diverted)
-        }
+        aliases = {str(real): str(mirror.stand_in(self.root, real)) for real in (*self._mounts, *self._diverted)}
         writable = [str(self.files), str(self.scratch), *self._caches, *map(str, self._mounts)]
         plan = msgspec.structs.replace(plan, writable=writable, origin=str(self.origin), aliases=aliases)
         (run / "plan").write_bytes(msgspec.msgpack.encode(plan))

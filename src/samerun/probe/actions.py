@@ -9,7 +9,7 @@ class _Action(Struct, frozen=True, tag_field="action", forbid_unknown_fields=Tru
     pass
 
 
-class RestoreState(_Action, tag="restore-state"):
+class RestoreState(_Action, frozen=True, tag="restore-state"):
     """Capture a named piece of state at each save, and put it back at a seam of the resume."""
 
     slot: Slot
@@ -18,11 +18,11 @@ class RestoreState(_Action, tag="restore-state"):
     """Whether it is the same at the save as at the seam, and so can be captured at the save."""
 
 
-class RestoreLoader(_Action, tag="restore-loader"):
+class RestoreLoader(_Action, frozen=True, tag="restore-loader"):
     """Rebuild the DataLoader's iterator as the saving run built it, and wind it on to the same batch."""
 
 
-class ShiftCounter(_Action, tag="shift-counter"):
+class ShiftCounter(_Action, frozen=True, tag="shift-counter"):
     """On resuming, add to the variable that a loop counts from."""
 
     slot: Slot
@@ -31,7 +31,7 @@ class ShiftCounter(_Action, tag="shift-counter"):
     by: int
 
 
-class AllowNumpyArrays(_Action, tag="allow-numpy-arrays"):
+class AllowNumpyArrays(_Action, frozen=True, tag="allow-numpy-arrays"):
     """Let `torch.load` read NumPy arrays of numbers, and still nothing else."""
 
 

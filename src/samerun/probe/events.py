@@ -161,19 +161,7 @@ class Watched(Event):
 
 
 AnyEvent = (
-    Names
-    | Hello
-    | Pass
-    | Update
-    | Evaluation
-    | Final
-    | FileUse
-    | Crash
-    | Note
-    | Survey
-    | Lines
-    | Compared
-    | Watched
+    Names | Hello | Pass | Update | Evaluation | Final | FileUse | Crash | Note | Survey | Lines | Compared | Watched
 )
 
 GO, SURVEY = b"g", b"s"

@@ -41,7 +41,7 @@ def dense(tensor: torch.Tensor) -> torch.Tensor:
     if tensor.is_nested:
         return _joined(tensor.detach().unbind())
     if tensor.layout != torch.strided:
-        sparse = tensor.detach().to_sparse_coo().coalesce()
+        sparse = tensor.detach().to_sparse(layout=torch.sparse_coo).coalesce()
         return _joined([sparse.indices(), sparse.values()])
     if tensor.is_meta or not tensor.data_ptr() or not tensor.untyped_storage().nbytes():
         return torch.empty(0, device="cpu")

@@ -85,7 +85,7 @@ def install() -> None:
     wrap(dataloader._BaseDataLoaderIter, "__next__", _next_batch)
     register_optimizer_step_pre_hook(lambda optimizer, *_: _untraced["before"](optimizer))
     register_optimizer_step_post_hook(lambda optimizer, *_: _untraced["after"](optimizer))
-    torch.optim.lr_scheduler.LRScheduler.__setattr__ = _set_on_scheduler  # type: ignore[method-assign,assignment]
+    torch.optim.lr_scheduler.LRScheduler.__setattr__ = _set_on_scheduler  # type: ignore[method-assign]
 
 
 def wrap(owner: object, name: str, around: Call) -> None:
@@ -131,7 +131,8 @@ def _compile(original: Call, model: Any = None, **options: Any) -> Any:
     compiled = original(model, **options)
     if not compiling_in_use:
         compiling_in_use = True
-        _untraced.update({name: torch.compiler.disable(hook) for name, hook in _untraced.items()})
+        disable: Call = torch.compiler.disable
+        _untraced.update({name: disable(hook) for name, hook in _untraced.items()})
     if isinstance(compiled, torch.nn.Module | type):
         return compiled
 

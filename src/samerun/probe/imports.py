@@ -24,9 +24,7 @@ def install() -> None:
 
 
 class _Finder:
-    def find_spec(
-        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         # importlib.util.find_spec comes here too, and imports nothing.
         importing = sys._getframe(2).f_code.co_name == "_find_and_load_unlocked"
         if name not in _waiting and not (listeners and importing):

@@ -64,8 +64,9 @@ class Link:
             os._exit(2)
         self.emit(Note("blind", type(error).__name__))
 
-    def pause(self, survey: Callable[[], Event]) -> None:
-        """Wait while the supervisor looks at the job's files. It may kill us here."""
+    def pause(self, survey: Callable[[], None]) -> None:
+        """Count a pass, and wait while the supervisor looks at the job's files. It may kill us here."""
+        self.passes, self.wrote = self.passes + 1, False
         if self._socket is None:
             self._socket = socket.socket(socket.AF_UNIX)
             self._socket.settimeout(None)
@@ -77,7 +78,7 @@ class Link:
                 return
             if not answer:
                 os._exit(1)
-            self.emit(survey())
+            survey()
 
     def note_file(self, action: files.Action, path: str) -> None:
         if action == "append" or not (action == "blocked" or path.startswith(self.plan.writable[0])):

@@ -58,7 +58,7 @@ def modules_of(callee: Any, args: list[Any]) -> list[torch.nn.Module]:
         return [callee]
     reachable = [getattr(callee, "__self__", None), *args]
     if isinstance(callee, types.FunctionType | types.MethodType):
-        function = getattr(callee, "__func__", callee)
+        function: Any = getattr(callee, "__func__", callee)
         reachable += [cell.cell_contents for cell in function.__closure__ or () if cell != types.CellType()]
         reachable += [function.__globals__.get(name) for name in function.__code__.co_names]
     return [value for value in reachable if isinstance(value, torch.nn.Module)]

@@ -132,9 +132,7 @@ def _preload(log_path: str, listener: socket.socket) -> Environment:
                     set_by_libraries |= _changes(before, dict(os.environ))
                 if "." not in name and (
                     getattr(sys.modules.get(name), "__file__", origin) != origin
-                    or os.path.realpath(origin or "/").startswith(
-                        os.path.realpath(os.environ[SCRATCH_VARIABLE])
-                    )
+                    or os.path.realpath(origin or "/").startswith(os.path.realpath(os.environ[SCRATCH_VARIABLE]))
                 ):
                     raise ImportError(f"the job has its own {name}")
             if wanted:
@@ -193,7 +191,7 @@ def _wait_for(child: int, client: socket.socket) -> None:
     ended = os.pidfd_open(child)
     with contextlib.suppress(OSError):
         client.send(child.to_bytes(4))
-    if ended not in select.select([client, ended], [], [])[0]:
+    if ended not in select.select([client.fileno(), ended], [], [])[0]:
         os.kill(child, signal.SIGKILL)
     status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     os.close(ended)

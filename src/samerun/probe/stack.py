@@ -41,6 +41,11 @@ def code_id(code: CodeType) -> str:
     return _code_id(code.co_filename, code.co_name, code.co_firstlineno)
 
 
+def spine() -> list[str]:
+    """The functions on the stack, outermost first."""
+    return [code_id(frame.f_code) for frame in frames()][::-1]
+
+
 def location(frame: FrameType) -> str:
     return f"{short(frame.f_code.co_filename)}:{frame.f_lineno}"
 

@@ -34,11 +34,12 @@ def start() -> None:
 
 
 def _hook_torch(_: object) -> None:
-    from samerun.probe import hooks, recorder
+    from samerun.probe import hooks
+    from samerun.probe.recording.recorder import Recorder
 
     hooks.install()
     if RUN_VARIABLE in os.environ:
-        hooks.keep_observing(recorder.Recorder)
+        hooks.keep_observing(Recorder)
 
 
 def _start_experiment(_: object) -> None:

@@ -33,6 +33,4 @@ class ProgressLine:
         line = f"samerun: {run.name}" + (
             f", {counted(steps, 'step')}, {counted(len(run.saves), 'save')}" if steps else ""
         )
-        print(
-            _CLEAR + line if self._live else line, end="" if self._live else "\n", file=sys.stderr, flush=True
-        )
+        print(_CLEAR + line if self._live else line, end="" if self._live else "\n", file=sys.stderr, flush=True)

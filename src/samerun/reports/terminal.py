@@ -21,13 +21,7 @@ def render(result: Result, every_check: bool = False) -> str:
     if result.first_difference:
         sections.append(_row("first", f"to differ: {result.first_difference}", _samples(result)))
     sections += [_cause(cause) for cause in result.causes]
-    sections += [
-        _diagnosis(result),
-        _repair(result),
-        _advice(result),
-        _points(result),
-        _checks(result, every_check),
-    ]
+    sections += [_diagnosis(result), _repair(result), _advice(result), _points(result), _checks(result, every_check)]
     unused = result.without_effect
     notes = [*result.notes, *([f"Lost, with no effect so far: {_listed(unused)}."] if unused else [])]
     sections.append([line for note in notes for line in _row("note", note)])
@@ -40,15 +34,10 @@ def render(result: Result, every_check: bool = False) -> str:
 def _row(label: str, *texts: str | None) -> list[str]:
     width = min(max(shutil.get_terminal_size().columns, 60), 110) - 10
     wrapped = (
-        textwrap.wrap(printable(text), width, break_long_words=False, break_on_hyphens=False)
-        for text in texts
-        if text
+        textwrap.wrap(printable(text), width, break_long_words=False, break_on_hyphens=False) for text in texts if text
     )
     lines = [line for part in wrapped for line in part]
-    return [
-        f"  {click.style(f'{label if not n else chr(32):<7}', bold=True)} {line}"
-        for n, line in enumerate(lines)
-    ]
+    return [f"  {click.style(f'{label if not n else chr(32):<7}', bold=True)} {line}" for n, line in enumerate(lines)]
 
 
 def _listed(names: list[str]) -> str:
@@ -62,22 +51,16 @@ def _headline(result: Result) -> str:
         step = result.first_divergent_step
         when = ", the first step after" if step == failing.step + 1 else ", after"
         again = " a second time," if "resume of a resume" in failing.kinds else ""
-        rest = (
-            f" at step {step}{when} resuming{again} from {failing.checkpoint} (saved at step {failing.step})"
-        )
+        rest = f" at step {step}{when} resuming{again} from {failing.checkpoint} (saved at step {failing.step})"
         return word + printable(rest) + (", which the policy accepts" if result.accepted else "")
     if result.evidence in ("close", "statistical"):
-        return f"{word} by {'a tolerance' if result.evidence == 'close' else 'the spread of repeated runs'}, not by proof"
+        means = "a tolerance" if result.evidence == "close" else "the spread of repeated runs"
+        return f"{word} by {means}, not by proof"
     if result.verdict == "inconclusive":
         return f"{word}: no fault was found, and sameness was not proved"
-    first, last = (
-        min(point.step for point in result.points) + 1,
-        max(point.last_step for point in result.points),
-    )
+    first, last = (min(point.step for point in result.points) + 1, max(point.last_step for point in result.points))
     ending = "to the end of the job" if result.control_finished else "where the job was stopped"
-    return (
-        f"{word}: every resume is bitwise identical to the uninterrupted run (steps {first}-{last}, {ending})"
-    )
+    return f"{word}: every resume is bitwise identical to the uninterrupted run (steps {first}-{last}, {ending})"
 
 
 def _samples(result: Result) -> str | None:
@@ -89,11 +72,7 @@ def _samples(result: Result) -> str | None:
 
 
 def _cause(cause: Cause) -> list[str]:
-    ranks = (
-        f" on rank{'s' * (len(cause.ranks) > 1)} {_listed(list(map(str, cause.ranks)))}"
-        if cause.ranks
-        else ""
-    )
+    ranks = f" on rank{'s' * (len(cause.ranks) > 1)} {_listed(list(map(str, cause.ranks)))}" if cause.ranks else ""
     used = f"first used{f' by {cause.first_used_by}' if cause.first_used_by else ''} at {cause.first_used_at}"
     lines = [
         *([f"created at {cause.created_at}"] if cause.created_at else []),
@@ -101,7 +80,7 @@ def _cause(cause: Cause) -> list[str]:
     ]
     if not cause.confirmed:
         return _row("lead", f"{cause.summary}  [{cause.kind}, not confirmed]")
-    weight = _WEIGHT[cause.severity] + (f": it changes {cause.effect}" if cause.effect else "")
+    weight = _WEIGHT[cause.severity] + (f": it {cause.effect}" if cause.effect else "")
     return [
         *_row("cause", f"{cause.summary}{ranks}  [{cause.kind}, confirmed]", "; ".join(lines), weight),
         *_row("fix", cause.fix),
@@ -153,16 +132,10 @@ def _advice(result: Result) -> list[str]:
 
 
 def _points(result: Result) -> list[str]:
-    shown = sorted(result.points, key=lambda point: (point.verdict == "same", not point.after_kill))[
-        :MOST_POINTS
-    ]
+    shown = sorted(result.points, key=lambda point: (point.verdict == "same", not point.after_kill))[:MOST_POINTS]
     rows = [_point(point) for point in result.points if point in shown]
     more = f"and {len(result.points) - len(rows)} more" if len(result.points) > len(rows) else None
-    missing = (
-        f"never offered by the job: {', '.join(result.kinds_not_offered)}"
-        if result.kinds_not_offered
-        else None
-    )
+    missing = f"never offered by the job: {', '.join(result.kinds_not_offered)}" if result.kinds_not_offered else None
     return _row("points", *rows, more, missing)
 
 

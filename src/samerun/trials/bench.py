@@ -57,9 +57,7 @@ class Bench:
         if self.deterministic:
             variables["CUBLAS_WORKSPACE_CONFIG"] = os.environ.get("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         words = job.command if values is None else job.resuming
-        order = Order(
-            name, words, start, plan, decide, settings.timeout, values or {}, variables, watch_saves
-        )
+        order = Order(name, words, start, plan, decide, settings.timeout, values or {}, variables, watch_saves)
         return execute(self.workspace, order, self.progress)
 
     def reset(self) -> None:

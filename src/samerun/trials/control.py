@@ -82,9 +82,7 @@ def _has_seen_enough(bench: Bench, run: Run) -> bool:
     is_crowded = tree.stored_bytes > MOST_STORED_BYTES or tree.free_bytes() < 4 * run.saves[-1].size
     if not (is_crowded or lead.steps >= USUAL_STEPS or run.last_pass_at - run.first_pass_at > USUAL_SECONDS):
         return False
-    followed = [
-        s for s in checkpoint_saves(run) if lead.steps - lead.steps_before(s.index) >= STEPS_AFTER_SAVE
-    ]
+    followed = [s for s in checkpoint_saves(run) if lead.steps - lead.steps_before(s.index) >= STEPS_AFTER_SAVE]
     return len(followed) >= (1 if is_crowded else ENOUGH_SAVES)
 
 
@@ -124,9 +122,7 @@ def _explain(bench: Bench, run: Run) -> NoReturn:
         tail = run.log_tail()
         advice = "Make sure that the command works without samerun."
         if "Permission denied" in tail:
-            advice = (
-                "The job may write only in its working folder and {dir}. Name any other folder with --output."
-            )
+            advice = "The job may write only in its working folder and {dir}. Name any other folder with --output."
         problem = f"The job {how_it_ended(run)} after {counted(lead.steps, 'step')}, before any kill."
         raise SamerunError("job-failed", problem, f"{tail}\n{advice}")
     if not lead.passes:

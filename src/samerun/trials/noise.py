@@ -32,9 +32,7 @@ class Noise:
         for key, found in findings.mismatches.items():
             is_exact = found is first and found.check in IMMUNE_TO_NOISE
             if found.status == "failed" and self.excuses(found) and not is_exact:
-                findings.mismatches[key] = Mismatch(
-                    found.check, found.rank, found.index, found.step, None, "unknown"
-                )
+                findings.mismatches[key] = Mismatch(found.check, found.rank, found.index, found.step, None, "unknown")
 
 
 def find(bench: Bench, tour: Tour) -> Noise | None:
@@ -78,8 +76,7 @@ def _began_otherwise(failing: Resume) -> bool:
     """Whether state that the first step went on to use was wrong after the load."""
     differing = (found for found in failing.findings.having("harmless") if found.check in BY_EFFECT)
     return any(
-        found.detail and found.check not in ("restored-scheduler", "checkpoint-evaluation")
-        for found in differing
+        found.detail and found.check not in ("restored-scheduler", "checkpoint-evaluation") for found in differing
     )
 
 
@@ -92,37 +89,19 @@ def judge_weakly(bench: Bench, tour: Tour) -> tuple[Evidence, bool, str] | None:
 
     def gap(one: Resume, end: int) -> float:
         start = one.alignment.start
-        return closeness.distance(
-            closeness.path_of(control.trace, Alignment(start, start), end), path(one, end)
-        )
+        return closeness.distance(closeness.path_of(control.trace, Alignment(start, start), end), path(one, end))
 
     if settings.tolerance:
         worst = max(gap(one, one.reached) for one in tour.resumes)
         measured = f"the loss and a sample of the weights differ by at most {worst:.2g}"
-        return (
-            "close",
-            worst <= settings.tolerance,
-            f"{measured}, against a tolerance of {settings.tolerance:g}",
-        )
+        return ("close", worst <= settings.tolerance, f"{measured}, against a tolerance of {settings.tolerance:g}")
     if not settings.repeats:
         return None
     ratios = []
     for first in (one for one in tour.resumes if not one.point.parent):
-        repeats = [
-            first,
-            *(resume(bench, control, first.point, first.reached) for _ in range(settings.repeats - 1)),
-        ]
+        repeats = [first, *(resume(bench, control, first.point, first.reached) for _ in range(settings.repeats - 1))]
         end = min(one.reached for one in repeats)
-        nearest, spread = (
-            min(gap(one, end) for one in repeats),
-            closeness.spread([path(one, end) for one in repeats]),
-        )
+        nearest, spread = (min(gap(one, end) for one in repeats), closeness.spread([path(one, end) for one in repeats]))
         ratios.append(nearest / spread if spread else float("inf") if nearest else 0.0)
-    measured = (
-        f"the control lies {max(ratios):.2g} times the spread of {settings.repeats} resumes from the nearest"
-    )
-    return (
-        "statistical",
-        max(ratios) <= closeness.SPREAD_FACTOR,
-        f"{measured}, against {closeness.SPREAD_FACTOR:g}",
-    )
+    measured = f"the control lies {max(ratios):.2g} times the spread of {settings.repeats} resumes from the nearest"
+    return ("statistical", max(ratios) <= closeness.SPREAD_FACTOR, f"{measured}, against {closeness.SPREAD_FACTOR:g}")

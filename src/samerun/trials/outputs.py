@@ -42,9 +42,7 @@ def compare(bench: Bench, control: Run, resume: Run, point: Point, alignment: Al
     if control.ending == resume.ending == "finished":
         pairs |= _left_at_other_steps(control, resume, point, theirs, ours)
     outputs = Outputs([], [])
-    for version, ((their_save, their_name), (our_save, our_name)) in sorted(
-        pairs.items(), key=lambda p: p[0][1]
-    ):
+    for version, ((their_save, their_name), (our_save, our_name)) in sorted(pairs.items(), key=lambda p: p[0][1]):
         if version[1] <= alignment.start:
             continue
         sources = their_save.snapshot[their_name].source, our_save.snapshot[our_name].source

@@ -72,16 +72,10 @@ def candidates(bench: Bench, control: Run) -> list[Candidate]:
     """The likeliest first."""
     saves = checkpoint_saves(control)
     if glob := bench.workspace.job.checkpoint:
-        named = [
-            c
-            for c in (Candidate(glob, True), Candidate(glob, False))
-            if any(c.found_in(bench, s) for s in saves)
-        ]
+        named = [c for c in (Candidate(glob, True), Candidate(glob, False)) if any(c.found_in(bench, s) for s in saves)]
         if not named:
             seen = ", ".join(sorted({bench.workspace.shown(name) for name in saves[-1].changed})[:8])
-            raise SamerunError(
-                "no-checkpoint", f"No checkpoint matches {glob}.", f"The job's last save wrote {seen}."
-            )
+            raise SamerunError("no-checkpoint", f"No checkpoint matches {glob}.", f"The job's last save wrote {seen}.")
         return named[:1]
 
     times: Counter[tuple[str, bool]] = Counter()
@@ -123,13 +117,9 @@ def _is_whole(bench: Bench, save: Save, folder: str, files: list[str]) -> bool:
         return False
     parts = [name for name in files if name.rpartition("/")[0] == folder]
     complete = [held for held in bench.readable(save.snapshot, parts).values() if held.has_optimizer_state]
-    if "#" in family(folder.rpartition("/")[2]) and not any(
-        "#" in family(n.rpartition("/")[2]) for n in parts
-    ):
+    if "#" in family(folder.rpartition("/")[2]) and not any("#" in family(n.rpartition("/")[2]) for n in parts):
         return len(files) > 1
-    has_one_of_its_own = any(
-        re.search("model|state_dict|weight", key) for held in complete for key in held.tensors
-    )
+    has_one_of_its_own = any(re.search("model|state_dict|weight", key) for held in complete for key in held.tensors)
     is_sharded = any(name.endswith((".metadata", "_states.pt")) for name in parts)
     return len(parts) > 1 and (is_sharded or not has_one_of_its_own)
 
@@ -164,9 +154,7 @@ def held_index(bench: Bench, run: Run, save: Save) -> int:
         for tensor in contents.tensors.values()
     }
     for index in range(min(save.index, len(passes) - 1), -1, -1):
-        if "parameters" in passes[index].prints and saved.issuperset(
-            passes[index].prints["parameters"].values()
-        ):
+        if "parameters" in passes[index].prints and saved.issuperset(passes[index].prints["parameters"].values()):
             return index
     return save.index
 
@@ -189,9 +177,7 @@ def first_write(bench: Bench, run: Run, point: Point, rank: int) -> tuple[int, F
     """The write that began a point's save on a rank, and how many came before it since the last pass."""
     workspace = bench.workspace
     uses = run.trace.ranks[rank].files
-    writes = (
-        use for use in uses if use.action == "write" and use.passes == point.index and not use.in_background
-    )
+    writes = (use for use in uses if use.action == "write" and use.passes == point.index and not use.in_background)
     for position, use in enumerate(writes):
         name = workspace.name_of(use.path)
         if (name + "/").startswith(point.checkpoint + "/") or name not in point.save.snapshot:

@@ -40,9 +40,7 @@ class Resume:
     def took_checkpoint(self) -> bool:
         """Whether it trained on from this very checkpoint, rightly or not."""
         gave_up = any(self.findings.failed(check) for check in ("resumed", "resumed-step"))
-        began_there = self.alignment.start == self.point.index or not self.run.read.isdisjoint(
-            self.point.files
-        )
+        began_there = self.alignment.start == self.point.index or not self.run.read.isdisjoint(self.point.files)
         return bool(self.run.trace.lead.passes) and began_there and not gave_up
 
 
@@ -73,9 +71,7 @@ def resume(
 
 
 class _Judge:
-    def __init__(
-        self, bench: Bench, control: Run, resume: Resume, kill_when: Callable[[Resume], bool]
-    ) -> None:
+    def __init__(self, bench: Bench, control: Run, resume: Resume, kill_when: Callable[[Resume], bool]) -> None:
         self.bench, self.control, self.resume, self.kill_when = bench, control, resume, kill_when
         self.findings, self.point = resume.findings, resume.point
         self.names = dict(control.trace.names)
@@ -103,11 +99,7 @@ class _Judge:
         if self.ranks is not None:
             return True
         theirs, ours, workspace = self.control.trace.lead, run.trace.lead, self.bench.workspace
-        reads = (
-            use
-            for use in ours.files
-            if use.action == "read" and workspace.name_of(use.path) in self.point.files
-        )
+        reads = (use for use in ours.files if use.action == "read" and workspace.name_of(use.path) in self.point.files)
         loaded_at = next((use.passes for use in reads), 0)
         alignment = align(theirs, ours, self.point.index, loaded_at, self.point.save.in_background)
         self.resume.alignment = alignment
@@ -126,16 +118,11 @@ class _Judge:
         ]
         return True
 
-    def _note(
-        self, check: str, problem: str | None, status: Standing = "failed", index: int | None = None
-    ) -> None:
+    def _note(self, check: str, problem: str | None, status: Standing = "failed", index: int | None = None) -> None:
         self.findings.made.add((check, None))
         if problem:
             index = self.point.index if index is None else index
-            step = min(
-                self.control.trace.lead.step_of(index),
-                max(self.control.trace.lead.steps, self.point.step + 1),
-            )
+            step = min(self.control.trace.lead.step_of(index), max(self.control.trace.lead.steps, self.point.step + 1))
             self.findings.add(Mismatch(check, None, index, step, problem, status))
 
     def _judge_start(self, run: Run, has_weights: bool) -> None:
@@ -147,9 +134,7 @@ class _Judge:
         step = lead.step_of(start) - 1
         families = {family(name) for name in point.files}
         took_older = run.read.isdisjoint(point.files) and any(family(name) in families for name in run.read)
-        self._note(
-            "resumed-step", f"step {step}, not {point.step}" if took_older and step < point.step else None
-        )
+        self._note("resumed-step", f"step {step}, not {point.step}" if took_older and step < point.step else None)
         self._note("steps-lost", None)
         self.findings.details["steps-lost"] = f"{counted(point.step - step, 'step')} before the save"
 
@@ -171,25 +156,15 @@ class _Judge:
         ended = f"{crashes[0].exception} at {crashes[0].where}" if crashes else f"it {how_it_ended(run)}"
         self._note("resume-exit", ended if run.ending == "failed" else None, index=self.resume.reached)
         if run.ending != "failed":
-            self._note(
-                "observed", _blind_spot(control) or _blind_spot(run) or _other_ranks(control, run), "unknown"
-            )
+            self._note("observed", _blind_spot(control) or _blind_spot(run) or _other_ranks(control, run), "unknown")
         shared = {p.hello.pid for p in control.trace.trainers if p.hello} & run.trace.processes.keys()
         self._note("new-process", "it has the control's process id" if shared else None, "unknown")
         blocked = [*control.trace.files("blocked"), *run.trace.files("blocked")]
-        self._note(
-            "paths-contained", f"{counted(len(blocked), 'write')} stopped" if blocked else None, "harmless"
-        )
+        self._note("paths-contained", f"{counted(len(blocked), 'write')} stopped" if blocked else None, "harmless")
         for name in self.point.files:
             contents = self.bench.contents(self.point.snapshot, name) if name in self.point.snapshot else None
-            if (
-                isinstance(contents, SamerunError)
-                and contents.slug != "unknown-format"
-                and ".distcp" not in name
-            ):
-                self._note(
-                    "checkpoint-intact", f"{self.bench.workspace.shown(name)}: {contents.slug}", "harmless"
-                )
+            if isinstance(contents, SamerunError) and contents.slug != "unknown-format" and ".distcp" not in name:
+                self._note("checkpoint-intact", f"{self.bench.workspace.shown(name)}: {contents.slug}", "harmless")
             elif contents is not None and not isinstance(contents, SamerunError):
                 self._note("checkpoint-intact", None)
 
@@ -218,9 +193,7 @@ class _Judge:
             lost = [s.slot.name for s in differing if s.role == "weights" or s.slot.part == "optimizer-state"]
             doubtful = [s.slot.name for s in differing if s.role == "schedule" and s.slot.part == "value"]
             for group in ("scheduler", "scaler"):
-                doubtful += filter(
-                    None, [first_difference(last[0].get(group), last[1].get(group), self.names)]
-                )
+                doubtful += filter(None, [first_difference(last[0].get(group), last[1].get(group), self.names)])
             self.findings.made.add(("live-state", rank))
             if lost or doubtful:
                 status: Standing = "failed" if lost else "unknown"

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from samerun.errors import SamerunError
 from samerun.gate.catalogue import IMMUNE_TO_NOISE
-from samerun.gate.findings import Mismatch
 from samerun.jobs.run import Run
 from samerun.probe.events import Crash
 from samerun.trials import points as choice
@@ -30,13 +29,13 @@ class Tour:
     candidate: Candidate
     offered: list[Point]
     resumes: list[Resume]
+    passed_over: list[str] = dataclasses.field(default_factory=list)
+    """Likelier checkpoints that the job could not resume from."""
 
     @property
     def failing(self) -> list[Resume]:
         """The earliest first, and of two from one point, the one that was followed further."""
-        return sorted(
-            (one for one in self.resumes if one.failure), key=lambda one: (one.point.index, -one.reached)
-        )
+        return sorted((one for one in self.resumes if one.failure), key=lambda one: (one.point.index, -one.reached))
 
 
 def take_tour(bench: Bench, control: Run) -> Tour:
@@ -46,15 +45,9 @@ def take_tour(bench: Bench, control: Run) -> Tour:
         return tour
     if first.run.ending == "killed":
         point = after_kill(bench, control, tour.candidate, first)
-        _add(
-            bench, tour, point, window(control, point.index, tour.offered) if first.failure else end(control)
-        )
+        _add(bench, tour, point, window(control, point.index, tour.offered) if first.failure else end(control))
     points = _wanted(bench, tour.offered)
-    needed = (
-        LEAST_POINTS
-        if _training_seconds(control) < SLOW_SECONDS
-        else len({tuple(p.kinds) for p in points}) + 1
-    )
+    needed = LEAST_POINTS if _training_seconds(control) < SLOW_SECONDS else len({tuple(p.kinds) for p in points}) + 1
     started = time.monotonic()
     for number, point in enumerate(choice.in_order_of_interest(points)[1:MOST_POINTS], start=1):
         spent = time.monotonic() - started
@@ -65,12 +58,7 @@ def take_tour(bench: Bench, control: Run) -> Tour:
             and spent > max(CHEAP_SECONDS, control.seconds / 4)
         ):
             break
-        _add(
-            bench,
-            tour,
-            point,
-            end(control) if point is points[-1] else window(control, point.index, tour.offered),
-        )
+        _add(bench, tour, point, end(control) if point is points[-1] else window(control, point.index, tour.offered))
     return tour
 
 
@@ -83,9 +71,7 @@ def window(control: Run, index: int, offered: list[Point]) -> int:
     lead = control.trace.lead
     following = next((point.save.index for point in offered if point.index > index), index)
     cheap = index + int(CHEAP_SECONDS * control.index / max(_training_seconds(control), 1e-3))
-    return min(
-        max(following, cheap, lead.index_after(lead.steps_before(index) + STEPS_AFTER_SAVE)), end(control)
-    )
+    return min(max(following, cheap, lead.index_after(lead.steps_before(index) + STEPS_AFTER_SAVE)), end(control))
 
 
 def _training_seconds(control: Run) -> float:
@@ -105,23 +91,16 @@ def _without_clocks(bench: Bench, control: Run, first: Resume) -> Resume:
     if not first.file_differences or not all(found.may_be_a_clock for found in first.file_differences):
         return first
     again = resume(
-        bench,
-        control,
-        first.point,
-        first.alignment.in_control(first.run.index + (first.run.ending != "killed")),
+        bench, control, first.point, first.alignment.in_control(first.run.index + (first.run.ending != "killed"))
     )
-    clocks = {
-        (found.version[0], found.key) for found in set(first.file_differences) ^ set(again.file_differences)
-    }
+    clocks = {(found.version[0], found.key) for found in set(first.file_differences) ^ set(again.file_differences)}
     bench.clocks |= clocks
     if clocks and all((found.version[0], found.key) in clocks for found in first.file_differences):
         return resume(bench, control, first.point, again.until)
     return first
 
 
-def until_killed(
-    bench: Bench, control: Run, candidate: Candidate, point: Point, offered: list[Point]
-) -> Resume:
+def until_killed(bench: Bench, control: Run, candidate: Candidate, point: Point, offered: list[Point]) -> Resume:
     """A resume that is killed in mid-step: the first after its own next save, if it has one to make."""
     lead = control.trace.lead
     following = [later for later in offered if later.index > point.index]
@@ -134,9 +113,7 @@ def until_killed(
         has_failed = going.failure is not None and bool(going.run.trace.lead.updates)
         return has_failed or any(candidate.found_in(bench, save) for save in saves)
 
-    return _without_clocks(
-        bench, control, resume(bench, control, point, min(limit, control.index), kill_when=is_due)
-    )
+    return _without_clocks(bench, control, resume(bench, control, point, min(limit, control.index), kill_when=is_due))
 
 
 def after_kill(bench: Bench, control: Run, candidate: Candidate, killed: Resume) -> Point:
@@ -150,9 +127,7 @@ def after_kill(bench: Bench, control: Run, candidate: Candidate, killed: Resume)
     index = killed.alignment.in_control(choice.held_index(bench, killed.run, saves[-1]))
     name = candidate.found_in(bench, saves[-1])
     assert name
-    return Point(
-        index, lead.step_of(index) - 1, name, saves[-1], killed.run.files, ["resume of a resume"], began
-    )
+    return Point(index, lead.step_of(index) - 1, name, saves[-1], killed.run.files, ["resume of a resume"], began)
 
 
 def _find_checkpoint(bench: Bench, control: Run) -> Tour:
@@ -166,25 +141,14 @@ def _find_checkpoint(bench: Bench, control: Run) -> Tour:
         if not by_name and any(tour.resumes[0].point.index >= point.index for tour in failed):
             continue
         tour = Tour(control, candidate, offered, [until_killed(bench, control, candidate, point, offered)])
-        first = tour.resumes[0]
-        if first.took_checkpoint and (
-            not failed or not first.failure or not failed[0].resumes[0].took_checkpoint
-        ):
-            if not (first.failure and by_name and _has_rival(candidate, offers)) or failed:
-                return tour
+        if tour.resumes[0].took_checkpoint:
+            tour.passed_over = [other.resumes[0].point.checkpoint for other in failed if by_name]
+            return tour
         failed.append(tour)
-        if first.run.status in USAGE_ERRORS and not first.run.read and not by_name:
-            break
-    return _blame(bench, control, failed, offers)
+    return _blame(bench, failed, offers)
 
 
-def _has_rival(candidate: Candidate, offers: list[tuple[Candidate, list[Point]]]) -> bool:
-    return any(other != candidate and other.merit == candidate.merit and points for other, points in offers)
-
-
-def _blame(
-    bench: Bench, control: Run, failed: list[Tour], offers: list[tuple[Candidate, list[Point]]]
-) -> Tour:
+def _blame(bench: Bench, failed: list[Tour], offers: list[tuple[Candidate, list[Point]]]) -> Tour:
     shown = bench.workspace.shown
     if not failed:
         steps = ", ".join(str(point.step) for point in next((points for _, points in offers if points), []))
@@ -193,14 +157,10 @@ def _blame(
                 "no-such-point", "No checkpoint is of a step given to --at.", f"The job saved at: {steps}."
             )
         raise SamerunError(
-            "no-checkpoint",
-            "No step follows the job's checkpoint, so there is nothing to compare.",
-            "Raise --steps.",
+            "no-checkpoint", "No step follows the job's checkpoint, so there is nothing to compare.", "Raise --steps."
         )
     best = failed[0]
     first = best.resumes[0]
-    if first.took_checkpoint:
-        return best
     if first.run.status in USAGE_ERRORS and not first.run.read:
         raise SamerunError(
             "bad-resume-command",
@@ -214,11 +174,7 @@ def _blame(
             "Make it save a checkpoint, and say how it resumes with --resume.",
         )
     rivals = [tour for tour in failed if tour.candidate.merit == best.candidate.merit]
-    if (
-        len(rivals) > 1
-        and not any(tour.resumes[0].run.read for tour in rivals)
-        and bench.workspace.resumes_by_name()
-    ):
+    if len(rivals) > 1 and not any(tour.resumes[0].run.read for tour in rivals) and bench.workspace.resumes_by_name():
         names = " and ".join(shown(tour.resumes[0].point.checkpoint) for tour in rivals)
         raise SamerunError(
             "ambiguous-checkpoint",
@@ -226,15 +182,3 @@ def _blame(
             f"{first.run.log_tail()}\nSay which it is with --checkpoint GLOB.",
         )
     return best
-
-
-def real_kill(tour: Tour) -> Mismatch | None:
-    """What is wrong with the kill that the resume of a resume followed, if anything."""
-    victim = tour.resumes[0].run
-    survivors = {process.hello.pid for process in victim.trace.trainers if process.hello} - victim.killed
-    point = tour.resumes[0].point
-    return (
-        Mismatch("real-kill", None, point.index, point.step, "a process was not seen to die", "unknown")
-        if survivors
-        else None
-    )

@@ -7,13 +7,7 @@ from samerun.probe.adapters import accelerate, deepspeed, hub, lightning, pytorc
 from samerun.probe.adapters.protocol import Adapter
 
 # The first whose package is on the stack names the framework, so one that builds on another comes before it.
-ADAPTERS: tuple[Adapter, ...] = (
-    trainer.ADAPTER,
-    lightning.ADAPTER,
-    accelerate.ADAPTER,
-    deepspeed.ADAPTER,
-    hub.ADAPTER,
-)
+ADAPTERS: tuple[Adapter, ...] = (trainer.ADAPTER, lightning.ADAPTER, accelerate.ADAPTER, deepspeed.ADAPTER, hub.ADAPTER)
 
 
 def install() -> None:

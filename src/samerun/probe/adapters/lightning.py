@@ -31,8 +31,7 @@ ADAPTER = Adapter(
     patches={f"{package}.callbacks.model_checkpoint": _save_on_schedule for package in PACKAGES},
     usual_resume="--ckpt_path {checkpoint}",
     fixes={
-        "*": "add {get} to the checkpoint in on_save_checkpoint, and restore it with {set} in "
-        "on_load_checkpoint",
+        "*": "add {get} to the checkpoint in on_save_checkpoint, and restore it with {set} in on_load_checkpoint",
         "batches": "give the Trainer torchdata's StatefulDataLoader, or save only at the end of an epoch",
     },
 )

@@ -1,6 +1,7 @@
 """The probe's half of a diagnosis: carry a control's live state into a resume."""
 
 from samerun.probe import files, hooks
+from samerun.probe.experiments.approach import Approach
 from samerun.probe.experiments.donor import Donor
 from samerun.probe.experiments.receivers import Comparer, Scouting, Transplanter
 from samerun.probe.experiments.watcher import Watcher
@@ -11,11 +12,12 @@ _RECEIVERS = {"compare": Comparer, "transplant": Transplanter, "watch": Watcher}
 
 
 def start() -> None:
+    experiment: Approach
     match link.plan.experiment:
         case Scout() as scout:
             experiment = Scouting(scout)
         case Donate() as donate:
-            experiment = Donor(donate)  # type: ignore[assignment]
+            experiment = Donor(donate)
         case Receive() as receive:
             experiment = _RECEIVERS[receive.action](receive)
     # Ahead of the recorder, which must see the state as the experiment leaves it.

@@ -37,17 +37,13 @@ class Keeper:
         self.older: dict[int, torch.Tensor] = {}
         self.newer: dict[int, torch.Tensor] = {}
 
-    def keep(
-        self, donation: Donation, offset: int, ordinal: int, args: list[Any], kwargs: dict[str, Any]
-    ) -> None:
+    def keep(self, donation: Donation, offset: int, ordinal: int, args: list[Any], kwargs: dict[str, Any]) -> None:
         if offset != self.offset:
             self.offset, self.older, self.newer = offset, self.newer, {}
         places: list[tuple[Slot | int | str, Any]] = [*enumerate(args), *kwargs.items()]
         for frame in stack.frames():
             for name, value in list(frame.f_locals.items()):
-                tensors = (
-                    {id(t): t for _, t in fingerprint.tensors_in(value, depth=3)} if name[:2] != "__" else {}
-                )
+                tensors = {id(t): t for _, t in fingerprint.tensors_in(value, depth=3)} if name[:2] != "__" else {}
                 self.newer |= tensors
                 if tensors and not tensors.keys() & self.older.keys():
                     path: paths.Path = (("frame", stack.code_id(frame.f_code)), ("local", name))

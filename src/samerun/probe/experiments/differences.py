@@ -62,9 +62,7 @@ def _describe(item: Donated, theirs: Any, own: Any, digest: int, at_save: int | 
         found=item.found,
         detail=_detail(item.found.slot, first),
         steady=at_save == item.found.digest,
-        relation="as-saved"
-        if at_save == digest
-        else _relation([(wanted[k], held.get(k)) for k in differing]),
+        relation="as-saved" if at_save == digest else _relation([(wanted[k], held.get(k)) for k in differing]),
         numbers=(numbers[0], numbers[1]) if numbers[0] is not None and numbers[1] is not None else None,
         owner=item.owner,
         marks=[mark for key in differing[:MAX_MARKS] for mark in _marks(wanted[key])],
@@ -83,7 +81,7 @@ def _detail(slot: Slot, key: str) -> str | None:
 def _number(leaf: Any) -> float | None:
     if isinstance(leaf, torch.Tensor) and leaf.numel() == 1 and not leaf.is_complex():
         return float(fingerprint.local(leaf).detach())
-    return float(leaf) if isinstance(leaf, int | float | np.number) and abs(leaf) < 1e9 else None
+    return float(leaf) if isinstance(leaf, int | float | np.integer | np.floating) and -1e9 < leaf < 1e9 else None
 
 
 def _marks(leaf: Any) -> list[int]:

@@ -13,13 +13,7 @@ from samerun.probe.live import paths, values
 from samerun.probe.models import ModelView
 from samerun.probe.plan import Slot
 
-GENERATORS = (
-    torch.Generator,
-    random.Random,
-    np.random.Generator,
-    np.random.RandomState,
-    np.random.BitGenerator,
-)
+GENERATORS = (torch.Generator, random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator)
 MODULE_PARTS = ("ties", "parameters", "buffers", "modes", "gradients")
 OPTIMIZER_PARTS = ("optimizer-parameters", "optimizer-state", "optimizer-settings")
 
@@ -137,9 +131,7 @@ def _write_modes(module: Any, new: dict[str, bool], _: State) -> None:
 
 def _gradients(model: Any, _: State) -> dict[str, torch.Tensor]:
     grads = {name: p.grad for name, p in _parameters(model).items() if p.is_leaf and p.grad is not None}
-    return {
-        name: grad for name, grad in grads.items() if not grad.is_sparse and fingerprint.local(grad).any()
-    }
+    return {name: grad for name, grad in grads.items() if not grad.is_sparse and fingerprint.local(grad).any()}
 
 
 def _like(parameter: torch.Tensor, value: Any) -> Any:
@@ -237,9 +229,7 @@ _PARTS = {
     "optimizer-state": _Part(_optimizer_state, _write_optimizer_state),
     "optimizer-settings": _Part(_settings, _write_settings),
     "scheduler": _Part(lambda scheduler, _: _plain_items(vars(scheduler)), _write_attributes),
-    "scaler": _Part(
-        lambda scaler, _: scaler.state_dict(), lambda scaler, new, _: scaler.load_state_dict(new)
-    ),
+    "scaler": _Part(lambda scaler, _: scaler.state_dict(), lambda scaler, new, _: scaler.load_state_dict(new)),
     "rng": _Part(_read_generator, _write_generator),
     "value": _Part(lambda value, _: value, lambda *_: None),
 }

@@ -35,7 +35,7 @@ def _hop(holder: Any, hop: Hop) -> Any:
         case "module":
             return sys.modules[str(key)]
         case "local":
-            return _frame_of(holder).f_locals[key]
+            return _frame_of(holder).f_locals[str(key)]
         case "cell":
             return _cell(holder, str(key)).cell_contents
         case "type":
@@ -70,7 +70,7 @@ def bind(path: Path, value: object) -> None:
 
 
 def _frame_of(holder: Any) -> types.FrameType:
-    frame: types.FrameType = holder.gi_frame if isinstance(holder, types.GeneratorType) else holder
+    frame: types.FrameType = getattr(holder, "gi_frame", holder)
     return frame
 
 

@@ -53,9 +53,7 @@ class _Trained:
 
     def __init__(self, found: list[Found]) -> None:
         named = State(item.slot for item in found).named_parameters().values()
-        held = [
-            p for optimizer in hooks.optimizers for group in optimizer.param_groups for p in group["params"]
-        ]
+        held = [p for optimizer in hooks.optimizers for group in optimizer.param_groups for p in group["params"]]
         moments = [t for o in hooks.optimizers for _, t in fingerprint.tensors_in(list(o.state.values()))]
         # Sharding and mixed precision train stand-ins for a model's parameters.
         direct = {id(p) for p in held} & {id(p) for p in named}

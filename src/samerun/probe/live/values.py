@@ -33,11 +33,7 @@ class NotPlain(Exception):
 def is_record(value: object) -> bool:
     """An object that is nothing but its attributes: a dataclass, or of a class that the user wrote."""
     kind = type(value)
-    if (
-        not hasattr(value, "__dict__")
-        or kind.__new__ is not object.__new__
-        or isinstance(value, torch.nn.Module)
-    ):
+    if not hasattr(value, "__dict__") or kind.__new__ is not object.__new__ or isinstance(value, torch.nn.Module):
         return False
     return hasattr(kind, "__dataclass_fields__") or is_users_class(kind)
 
@@ -95,11 +91,7 @@ class Encoded:
         if isinstance(value, deque):
             return ["deque", self._each(value, depth), value.maxlen]
         if isinstance(value, tuple):
-            return [
-                "tuple",
-                self._each(value, depth),
-                _class_name(kind) if hasattr(kind, "_fields") else None,
-            ]
+            return ["tuple", self._each(value, depth), _class_name(kind) if hasattr(kind, "_fields") else None]
         if isinstance(value, list):
             return ["list", self._each(value, depth)]
         if self._records and is_record(value):
@@ -199,9 +191,7 @@ def merged(current: Any, new: Any) -> Any:
     """
     if isinstance(new, torch.Tensor):
         is_tensor = isinstance(current, torch.Tensor)
-        kept = is_tensor and (
-            (current.requires_grad and current.is_leaf) or fingerprint.local(current) is not current
-        )
+        kept = is_tensor and ((current.requires_grad and current.is_leaf) or fingerprint.local(current) is not current)
         return current if kept and fill(current, new) else new.clone()
     if isinstance(new, np.ndarray):
         return new.copy()

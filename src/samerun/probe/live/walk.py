@@ -104,7 +104,7 @@ def _module_roots() -> Iterator[tuple[_Place, Any]]:
 
 class _Walker:
     def __init__(self) -> None:
-        shared = (torch.default_generator, random._inst, np.random.mtrand._rand)  # type: ignore[attr-defined]
+        shared = (torch.default_generator, random._inst, np.random.mtrand._rand)
         self.seen: dict[int, object] = {id(generator): generator for generator in shared}
         self.claimed: set[int] = set()
 
@@ -121,8 +121,7 @@ class _Walker:
             with contextlib.suppress(Exception):
                 held, children = self._examine(place, value)
                 found += [
-                    Found(Slot(place.path, p, place.name), place.is_users, place.owner, place.source)
-                    for p in held
+                    Found(Slot(place.path, p, place.name), place.is_users, place.owner, place.source) for p in held
                 ]
                 if len(place.path) < MAX_DEPTH:
                     queue.extend(children)
@@ -136,9 +135,7 @@ class _Walker:
         if issubclass(kind, parts.GENERATORS):
             return ("rng.generator",), []
         if issubclass(kind, torch.nn.Module):
-            children = [
-                (place.then(("attribute", n), f"{place.name}.{n}"), m) for n, m in value._modules.items()
-            ]
+            children = [(place.then(("attribute", n), f"{place.name}.{n}"), m) for n, m in value._modules.items()]
             return self._claim(value), children + _attributes(place, value, _MODULE_PLUMBING)
         if issubclass(kind, torch.optim.Optimizer) and "param_groups" in vars(value):
             is_own = id(value.param_groups) not in self.seen and "state" in vars(value)
@@ -153,9 +150,7 @@ class _Walker:
             return self._parts_of_data(value), []
         return (), _inside(place, value)
 
-    def _examine_container(
-        self, place: _Place, value: Any
-    ) -> tuple[tuple[str, ...], list[tuple[_Place, Any]]]:
+    def _examine_container(self, place: _Place, value: Any) -> tuple[tuple[str, ...], list[tuple[_Place, Any]]]:
         is_mapping = isinstance(value, dict | UserDict)
         pairs = value.items() if is_mapping else enumerate(value)
         items = [(key, item) for _, (key, item) in zip(range(MAX_ENTERED), pairs, strict=False)]
@@ -180,9 +175,7 @@ class _Walker:
 
     def _claim(self, module: torch.nn.Module) -> tuple[str, ...]:
         """A module's tensors and modes go under the first name by which all of them are reached."""
-        own = {
-            id(part) for part in module.modules() if part._parameters or part._buffers or not part._modules
-        }
+        own = {id(part) for part in module.modules() if part._parameters or part._buffers or not part._modules}
         if own <= self.claimed:
             return ()
         self.claimed |= own | {id(parameter) for parameter in module.parameters()}
@@ -210,9 +203,7 @@ def _inside(place: _Place, value: Any) -> list[tuple[_Place, Any]]:
         if not value.gi_frame or value.gi_running:
             return []
         inner = _written_in(place, value.gi_code.co_filename)
-        return [
-            (inner.then(("local", n), f"{place.name}.{n}"), v) for n, v in value.gi_frame.f_locals.items()
-        ]
+        return [(inner.then(("local", n), f"{place.name}.{n}"), v) for n, v in value.gi_frame.f_locals.items()]
     if isinstance(value, types.FunctionType):
         inner = _written_in(place, value.__code__.co_filename)
         cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
@@ -235,11 +226,7 @@ def _written_in(place: _Place, filename: str) -> _Place:
 
 
 def _members(place: _Place, value: Any, *names: str) -> list[tuple[_Place, Any]]:
-    return [
-        (place.then(("attribute", n), f"{place.name}.{n}"), getattr(value, n))
-        for n in names
-        if getattr(value, n)
-    ]
+    return [(place.then(("attribute", n), f"{place.name}.{n}"), getattr(value, n)) for n in names if getattr(value, n)]
 
 
 def _attributes(place: _Place, value: Any, skipped: frozenset[str] = frozenset()) -> list[tuple[_Place, Any]]:

@@ -72,10 +72,7 @@ class Keeper(hooks.Observer):
                 self.captured = self.due
             else:
                 steady = (action for action in self.restores if action.steady or action.seam == "load")
-                self.captured = {
-                    "state": self._capture(steady),
-                    "loader": self.loaders and self.loaders.position(),
-                }
+                self.captured = {"state": self._capture(steady), "loader": self.loaders and self.loaders.position()}
         self.saving.setdefault(checkpoint, []).append(path)
         if self.seam == "line":
             self.tracer.start()
@@ -101,9 +98,7 @@ class Keeper(hooks.Observer):
         if state["state"] and not self.passes and self.loaded is None:
             names = " or ".join(self.repair.checkpoints)
             problem = f"The job resumes from a file that is not named like {names}, and so has no sidecar."
-            self.due = SamerunError(
-                "sidecar-missing", problem, "Resume from such a checkpoint, under its own name."
-            )
+            self.due = SamerunError("sidecar-missing", problem, "Resume from such a checkpoint, under its own name.")
         original(optimizer, state)
 
     def _line_reached(self, frame: FrameType) -> None:
@@ -148,9 +143,7 @@ class Keeper(hooks.Observer):
             _stop(self.due)
         if self.due or self.due_shifts:
             problem = "The resume never reached the line at which its repair applies."
-            _stop(
-                SamerunError("repair-misfit", problem, "Run `samerun check --repair` again for this command.")
-            )
+            _stop(SamerunError("repair-misfit", problem, "Run `samerun check --repair` again for this command."))
         self.tracer.stop()
         self.passes, self.calls = self.passes + 1, 0
         if self.loaders:
@@ -158,16 +151,12 @@ class Keeper(hooks.Observer):
 
     def _restore(self) -> None:
         if isinstance(self.due, dict):
-            self.state.write_all(
-                (self.restores[number].slot, value) for number, value in self.due["state"].items()
-            )
+            self.state.write_all((self.restores[number].slot, value) for number, value in self.due["state"].items())
             self.due = None
 
     def _write_sidecars(self, line: str | None) -> None:
         saving, self.saving = self.saving, {}
-        missing = (
-            action for number, action in enumerate(self.restores) if number not in self.captured["state"]
-        )
+        missing = (action for number, action in enumerate(self.restores) if number not in self.captured["state"])
         contents = self.captured | {"state": self.captured["state"] | self._capture(missing), "line": line}
         for checkpoint, parts in saving.items():
             if os.path.exists(checkpoint):

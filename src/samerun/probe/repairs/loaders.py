@@ -63,12 +63,7 @@ class Loaders:
         due = self._due if self._due and self._due["loader"] == _identity(loader) else None
         if due is None:
             generator = loader.generator.get_state() if loader.generator else None
-            position = {
-                "loader": _identity(loader),
-                "built": _streams(),
-                "generator": generator,
-                "batches": 0,
-            }
+            position = {"loader": _identity(loader), "built": _streams(), "generator": generator, "batches": 0}
             with contextlib.suppress(TypeError):
                 position["length"] = None
                 position["length"] = len(loader)

@@ -27,7 +27,7 @@ def path_for(checkpoint: str, rank: int) -> str:
 def _digest(path: str, offset: int = 0) -> bytes:
     with open(path, "rb") as file:
         file.seek(offset)
-        return hashlib.file_digest(file, xxhash.xxh3_128).digest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, xxhash.xxh3_128).digest()
 
 
 def write(checkpoint: str, rank: int, parts: list[str], contents: dict[str, Any]) -> None:
@@ -56,9 +56,7 @@ def read(checkpoint: str, rank: int) -> dict[str, Any]:
     path = path_for(checkpoint, rank)
     advice = "Resume from a checkpoint that has a sound sidecar, or without `samerun run` to go on without that state."
     if not os.path.exists(path):
-        raise SamerunError(
-            "sidecar-missing", f"{checkpoint} has no sidecar, so its repair cannot be applied.", advice
-        )
+        raise SamerunError("sidecar-missing", f"{checkpoint} has no sidecar, so its repair cannot be applied.", advice)
     with open(path, "rb") as file:
         if file.read(_HEADER_BYTES) != MAGIC + _digest(path, _HEADER_BYTES):
             raise SamerunError("sidecar-damaged", f"{path} is damaged.", advice)

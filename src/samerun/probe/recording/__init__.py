@@ -1,0 +1,1 @@
+"""Turns what the hooks see into the events of a trace."""

@@ -1,0 +1,185 @@
+"""The observer that records a run: a `Pass` as each backward pass begins, and a `Final` at exit."""
+
+import atexit
+import math
+import os
+import threading
+from typing import Any
+
+import torch
+
+from samerun.probe import adapters, fingerprint, hooks, models, stack
+from samerun.probe.events import Final, Hello, Pass, Prints
+from samerun.probe.link import link
+from samerun.probe.models import Graph, ModelView
+from samerun.probe.recording import prints
+from samerun.probe.recording.calls import Call, Calls, Model
+from samerun.probe.recording.prints import Digests, Tensors
+from samerun.probe.recording.updates import Updates
+
+LARGE_FROZEN_BYTES = 1 << 18
+WEIGHT_SAMPLE = 512
+
+
+class Recorder(hooks.Observer):
+    def __init__(self) -> None:
+        self.calls, self.updates, self.model = Calls(), Updates(), Model()
+        self.spine: list[str] = []
+        self.scaler: Any = None
+        self.epoch: tuple[int, int] | None = None
+        """The iterator that gave the newest batch, and the pass at which it gave its first."""
+        self.epoch_of_last_pass: tuple[int, int] | None = None
+        self.has_run_backward = False
+
+    def call_begins(self, callee: object, args: list[Any], kwargs: dict[str, Any]) -> None:
+        if link.plan.deterministic and not torch.are_deterministic_algorithms_enabled():
+            torch.use_deterministic_algorithms(True, warn_only=True)
+            torch.backends.cudnn.benchmark = False
+        self.calls.begin(callee, args, kwargs)
+
+    def call_ended(self, result: object) -> None:
+        self.calls.end(result)
+
+    def batch_fetched(self, iterator: Any) -> None:
+        # A persistent iterator starts each epoch by resetting its count.
+        if not iterator._num_yielded or not hasattr(iterator, "_samerun_epoch"):
+            iterator._samerun_epoch = link.passes
+        self.epoch = id(iterator), iterator._samerun_epoch
+
+    def scaler_used(self, scaler: Any) -> None:
+        self.scaler = scaler
+
+    def backward_begins(self, losses: tuple[torch.Tensor, ...], inputs: tuple[Any, ...] | None) -> None:
+        graph = Graph(losses)
+        calls = self.calls.feeding(graph)
+        model = Model.of(calls)
+        if not model.view.parameters:
+            model.view.parameters = {f"tensor[{number}]": leaf for number, leaf in enumerate(graph.leaves())}
+        elif inputs is not None and not any(isinstance(wanted, torch.nn.Parameter) for wanted in inputs):
+            return  # A gradient with respect to the inputs, as for saliency.
+        batch = {
+            f"call {number} {name}" if number else name: digest
+            for number, call in enumerate(calls)
+            for name, digest in call.inputs.items()
+        }
+        constants = [] if calls else graph.constants()
+        batch |= prints.of_tensors({f"operand[{number}]": tensor for number, tensor in enumerate(constants)})
+        rows = next(filter(None, (*(call.rows for call in calls), *map(fingerprint.rows, constants[:1]))), b"")
+        self.has_run_backward = True
+        self._record_pass(model, calls, losses, batch, rows)
+
+    def backward_ended(self) -> None:
+        self.updates.pass_ended()
+
+    def update_begins(self, optimizer: torch.optim.Optimizer) -> None:
+        self.updates.begin(optimizer)
+
+    def update_ended(self, optimizer: torch.optim.Optimizer) -> None:
+        if not self.updates.follows_a_pass(optimizer):
+            held = self.updates.named(optimizer)
+            if not any(grad.any() for grad in prints.gradients(held).values()):
+                return  # A step that only builds the optimizer's state, or moves a schedule on.
+            if not self.has_run_backward:  # The gradients come from torch.func, or from no calculus at all.
+                self._record_pass(Model(view=ModelView(parameters=held)), [], (), {}, b"")
+        found_inf = getattr(optimizer, "found_inf", None)  # A fused optimizer skips the step by itself.
+        self.updates.end(optimizer, applied=found_inf is None or not found_inf)
+
+    def scaler_stepped(self, optimizer: torch.optim.Optimizer) -> None:
+        if self.updates.follows_a_pass(optimizer):
+            self.updates.begin(optimizer)
+            self.updates.end(optimizer, applied=False)
+
+    def _record_pass(
+        self, model: Model, calls: list[Call], losses: tuple[torch.Tensor, ...], batch: Digests, rows: bytes
+    ) -> None:
+        self.model = model
+        if not link.passes:
+            self._say_hello()
+        rng_now = fingerprint.rng_streams()
+        rng, spine = (calls[0].rng, calls[0].spine) if calls else (rng_now, stack.spine())
+        outcome = {"batch": batch, "loss": {"loss": fingerprint.of_all(losses)}, "rng": rng}
+        link.emit(
+            Pass(
+                prints=self._state() | prints.pack(outcome | {"activations": calls[0].activations if calls else {}}),
+                loss=float(fingerprint.local(losses[0]).detach().real.double().mean()) if losses else math.nan,
+                rows=rows,
+                drew=[name for name, digest in rng.items() if rng_now.get(name) != digest],
+                new_iterator=None if self.epoch is None else self.epoch != self.epoch_of_last_pass,
+                forward=next((call.ordinal for call in calls if call.ordinal >= 0), -1),
+                spine=spine if spine != self.spine else None,
+                weights=_sample(model.view.parameters) if link.plan.sample_weights else [],
+            )
+        )
+        self.spine, self.epoch_of_last_pass = spine, self.epoch
+        self.calls.pass_made()
+        link.pause(_survey)
+
+    def _state(self) -> dict[str, Prints]:
+        view = self.model.view
+        frozen = {
+            name: p for name, p in view.parameters.items() if not p.requires_grad and _size(p) > LARGE_FROZEN_BYTES
+        }
+        digests = prints.of_tensors({name: p for name, p in view.parameters.items() if name not in frozen})
+        self.updates.pass_begins(view.parameters, digests)
+        modes = {name: p.requires_grad for name, p in view.parameters.items()} | view.training
+        state = prints.pack(
+            {
+                "parameters": digests,
+                "buffers": self.model.buffers,
+                "aliases": {" = ".join(sorted(tie)): 1 for tie in view.ties()},
+                "modes": {name: int(flag) for name, flag in modes.items()},
+                "scheduler": _schedulers(),
+                "scaler": prints.of_numbers(self.scaler.state_dict()) if self.scaler else {},
+            }
+        )
+        if link.wrote or not link.passes:  # Too costly for each pass, and needed only where a resume begins.
+            carried = {name: grad for name, grad in prints.gradients(view.parameters).items() if grad.any()}
+            costly = {"frozen": prints.of_tensors(frozen), "carried": prints.of_tensors(carried)}
+            state |= prints.pack(costly, keep_empty=True)
+        return state
+
+    def _say_hello(self) -> None:
+        link.trainer = threading.get_ident()
+        trained = sum(_size(p) for p in self.model.view.parameters.values() if p.requires_grad)
+        framework = adapters.framework_on(frame.f_globals.get("__name__", "") for frame in stack.frames())
+        link.emit(Hello(os.getpid(), *models.rank_and_world_size(), framework, trained))
+        atexit.register(self._at_exit, os.getpid())
+        if link.plan.survey_first:
+            from samerun.probe.live import survey
+
+            survey.remember_start()
+
+    def _at_exit(self, pid: int) -> None:
+        if pid != os.getpid():
+            return
+        view, optimizer = self.model.as_it_is_now(), self.updates.optimizer
+        parameters = prints.of_tensors(view.parameters | (self.updates.named(optimizer) if optimizer else {}))
+        state = self.updates.state_now(optimizer) if optimizer else {}
+        self.updates.pass_begins(view.parameters, parameters)
+        buffers = prints.of_tensors(view.buffers)
+        link.emit(Final(prints.pack({"parameters": parameters, "buffers": buffers, "optimizer": state})))
+
+
+def _survey() -> None:
+    from samerun.probe.live import survey
+
+    link.emit(survey.take())
+
+
+def _size(tensor: torch.Tensor) -> int:
+    return fingerprint.local(tensor).numel() * tensor.element_size()
+
+
+def _schedulers() -> Digests:
+    return {
+        f"{type(scheduler).__name__}.{key}": digest
+        for scheduler in hooks.schedulers
+        for key, digest in prints.of_numbers(vars(scheduler)).items()
+        if not key.startswith("_")
+    }
+
+
+def _sample(parameters: Tensors) -> list[float]:
+    each = max(1, WEIGHT_SAMPLE // max(1, len(parameters)))
+    flat = [fingerprint.local(p).detach().reshape(-1) for _, p in sorted(parameters.items())]
+    return [x for values in flat for x in values[:: max(1, len(values) // each)][:each].float().tolist()]

@@ -1,0 +1,100 @@
+"""Records updates, whether by an optimizer or by hand, and counts them into steps."""
+
+import torch
+
+from samerun.probe import fingerprint, hooks
+from samerun.probe.events import Update
+from samerun.probe.link import link
+from samerun.probe.recording import prints
+from samerun.probe.recording.prints import Digests, Tensors
+
+Optimizer = torch.optim.Optimizer
+
+
+class Updates:
+    def __init__(self) -> None:
+        self.optimizer: Optimizer | None = None
+        """The last to take a step."""
+        self._parameters: Tensors = {}
+        self._parameter_digests: set[int] = set()
+        self._step = 0
+        self._moved_in_step: set[int] = set()
+        self._moved_since_pass: set[int] = set()
+        self._state_before: dict[int, Digests] = {}
+        self._outside_model: dict[int, int] = {}
+        self._gradients_by_hand: Digests | None = None
+
+    def pass_begins(self, parameters: Tensors, digests: Digests) -> None:
+        """With no optimizer, a step is a pass after which the parameters have changed."""
+        if self._gradients_by_hand is not None and not set(digests.values()) <= self._parameter_digests:
+            self._step += 1
+            link.emit(Update(self._step, True, [], prints.pack({"gradients": self._gradients_by_hand})))
+        self._parameters, self._parameter_digests = parameters, set(digests.values())
+        self._moved_since_pass.clear()
+
+    def pass_ended(self) -> None:
+        self._gradients_by_hand = None if hooks.optimizers else prints.of_tensors(prints.gradients(self._parameters))
+
+    def follows_a_pass(self, optimizer: Optimizer) -> bool:
+        return link.passes > 0 and self._moved_since_pass.isdisjoint(map(id, _held(optimizer)))
+
+    def begin(self, optimizer: Optimizer) -> None:
+        in_model = set(map(id, self._parameters.values()))
+        outside = (p for p in _held(optimizer) if id(p) not in in_model and (p.requires_grad or p.grad is not None))
+        self._state_before = _state(optimizer)
+        self._outside_model = {id(p): fingerprint.digest(p) for p in outside}
+
+    def end(self, optimizer: Optimizer, applied: bool) -> None:
+        named = {name: p for name, p in self.named(optimizer).items() if p.grad is not None}
+        outside = {name: p for name, p in named.items() if name not in self._parameters}
+        rates = {id(p): float(group.get("lr") or 0) for group in optimizer.param_groups for p in group["params"]}
+        groups = {
+            "held": dict.fromkeys(named, 1),
+            "gradients": prints.of_tensors(prints.gradients(named)),
+            "optimizer": _by_name(named, self._state_before),
+            "parameters": {n: self._outside_model[id(p)] for n, p in outside.items() if id(p) in self._outside_model},
+            "learning-rate": prints.of_numbers({name: rates[id(p)] for name, p in named.items()}),
+        }
+        # Several optimizers share a step until one comes back to a parameter that this step has moved.
+        if not self._moved_in_step or not self._moved_in_step.isdisjoint(rates):
+            self._step += 1
+            self._moved_in_step = set()
+        self._moved_in_step.update(rates)
+        self._moved_since_pass.update(rates)
+        self.optimizer = optimizer
+        link.emit(Update(self._step, applied, list(dict.fromkeys(rates.values()))[:8], prints.pack(groups)))
+
+    def named(self, optimizer: Optimizer) -> dict[str, torch.Tensor]:
+        """By their names in the model, so that their order in the optimizer does not matter."""
+        names = {id(p): name for name, p in reversed(list(self._parameters.items()))}
+        kind = type(optimizer).__name__
+        return {names.get(id(p), f"{kind}[{position}]"): p for position, p in enumerate(_held(optimizer))}
+
+    def state_now(self, optimizer: Optimizer) -> Digests:
+        return _by_name(self.named(optimizer), _state(optimizer))
+
+
+def _held(optimizer: Optimizer) -> list[torch.Tensor]:
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+
+
+def _by_name(named: Tensors, state: dict[int, Digests]) -> Digests:
+    return {f"{name}:{key}": digest for name, p in named.items() for key, digest in state.get(id(p), {}).items()}
+
+
+def _state(optimizer: Optimizer) -> dict[int, Digests]:
+    """Scalars go by value: a step count is the same whether it is held as an int or as a tensor."""
+    found: dict[int, Digests] = {}
+    owners, tensors = [], []
+    for parameter in _held(optimizer):
+        state = optimizer.state.get(parameter, {})
+        found[id(parameter)] = own = prints.of_numbers(state)
+        for key, tensor in fingerprint.tensors_in(state):
+            if not tensor.dim() and not tensor.is_complex():
+                own[key] = fingerprint.of_number(float(fingerprint.local(tensor).detach()))
+            else:
+                owners.append((own, key))
+                tensors.append(tensor)
+    for (own, key), digest in zip(owners, fingerprint.digests(tensors), strict=True):
+        own[key] = digest
+    return found
