@@ -77,7 +77,7 @@ class Local:
     exclusive = sys.platform != "win32"
 
     def __init__(self, root: Path) -> None:
-        self.root = root.expanduser().absolute()
+        self.root = root.expanduser().resolve()
         self.location = str(root)
 
     def names(self, folder: str) -> list[str]:

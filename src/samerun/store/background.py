@@ -26,9 +26,7 @@ class Background:
         for record, tensor in parts:
             buffer = kept.pop(record.name, None)
             if buffer is None or buffer.shape != record.shape or buffer.dtype != tensor.dtype:
-                buffer = torch.empty(
-                    record.shape, dtype=tensor.dtype, device="cpu", pin_memory=tensor.is_cuda
-                )
+                buffer = torch.empty(record.shape, dtype=tensor.dtype, device="cpu", pin_memory=tensor.is_cuda)
             self._copies[record.name] = buffer.copy_(tensor.detach())
         return [Part(record, self._copies[record.name]) for record, _ in parts]
 

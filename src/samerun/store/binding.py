@@ -26,10 +26,7 @@ def mismatch(problem: str, advice: str = "") -> SamerunError:
 
 def check_keys(path: str, saved: Collection[Any], live: Collection[Any], more: bool = False) -> None:
     """`more` lets the checkpoint hold keys that the live value does not have yet."""
-    for keys, others, problem in (
-        (live, saved, "it lacks {}"),
-        (() if more else saved, live, "it has {} too"),
-    ):
+    for keys, others, problem in ((live, saved, "it lacks {}"), (() if more else saved, live, "it has {} too")):
         if odd := [f"{path}{key}" for key in keys if key not in others]:
             rest = f" and {len(odd) - NAMES_SHOWN} more" if len(odd) > NAMES_SHOWN else ""
             advice = "Pass partial=True to restore only some entries." if keys is saved and not path else ""
@@ -78,9 +75,7 @@ class Binding:
 
     def read(self) -> None:
         torch.autograd.graph.increment_version(list(self.live.values()))
-        tensors.fill(
-            self.reader, ((self._stored[name], it) for name, it in (self.live | self._fresh).items())
-        )
+        tensors.fill(self.reader, ((self._stored[name], it) for name, it in (self.live | self._fresh).items()))
 
     def load(self) -> None:
         for load in self._loads:
@@ -94,11 +89,7 @@ class Binding:
             self._claim(body, value, path)
         elif kind := kind_of(value, path):
             value = unwrap(value)
-            if (
-                tag != "$live"
-                or body["kind"] != kind
-                or (kind != "module" and body["class"] != class_of(value))
-            ):
+            if tag != "$live" or body["kind"] != kind or (kind != "module" and body["class"] != class_of(value)):
                 saved = body["class"] if tag == "$live" else "data"
                 raise mismatch(f"{path} is {class_of(value)}, and was saved as {saved}")
             self._bind_live(body, value, path)
@@ -189,9 +180,7 @@ class Binding:
         if not self._fits(name, tensor):
             record = self._record(name)
             now = f"{str(tensor.dtype).removeprefix('torch.')} {list(tensor.shape)}"
-            raise mismatch(
-                f"{path} is {now}, and was saved as {DTYPES[record.dtype][0]} {list(record.whole)}"
-            )
+            raise mismatch(f"{path} is {now}, and was saved as {DTYPES[record.dtype][0]} {list(record.whole)}")
         key = identity(tensor)
         if name in self.live and self._names.get(key) != name:
             raise mismatch(f"{path} is not tied to the other uses of {name}, as it was when saved")

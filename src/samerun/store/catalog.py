@@ -132,9 +132,7 @@ class Catalog:
     def best(self, metric: str, protocol: str) -> Summary | None:
         """The checkpoint with the best value of a metric, among those measured under this protocol."""
         usable = [self._summary(found.id) for found in self.checkpoints() if not found.marks & UNUSABLE]
-        rivals = [
-            it for it in usable if it and metric in it.metrics and it.metrics[metric].protocol == protocol
-        ]
+        rivals = [it for it in usable if it and metric in it.metrics and it.metrics[metric].protocol == protocol]
         return min(rivals, key=lambda it: it.metrics[metric].cost, default=None)
 
     def failures(self) -> dict[str, Failure]:

@@ -18,11 +18,7 @@ Tree = Any
 Encode = Callable[[Any, str], Tree]
 
 SEQUENCES: dict[str, Any] = {"$tuple": tuple, "$set": set, "$frozenset": frozenset, "$size": torch.Size}
-MAPPINGS: dict[str, Any] = {
-    "$dict": dict,
-    "$ordered": collections.OrderedDict,
-    "$counter": collections.Counter,
-}
+MAPPINGS: dict[str, Any] = {"$dict": dict, "$ordered": collections.OrderedDict, "$counter": collections.Counter}
 TEXTS: dict[str, Any] = {
     "$int": int,
     "$float": float,
@@ -100,12 +96,7 @@ class Encoder:
 def check_storable(tensor: torch.Tensor, path: str) -> None:
     if type(tensor) not in PLAIN_TYPES and not is_sharded(tensor):
         raise unsupported(path, f"a {type(tensor).__name__}")
-    if (
-        tensor.dtype not in DTYPE_CODES
-        or tensor.layout != torch.strided
-        or tensor.is_meta
-        or tensor.is_nested
-    ):
+    if tensor.dtype not in DTYPE_CODES or tensor.layout != torch.strided or tensor.is_meta or tensor.is_nested:
         raise unsupported(path, f"a {tensor.layout} tensor of {tensor.dtype} on {tensor.device}")
 
 

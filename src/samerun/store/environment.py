@@ -56,13 +56,7 @@ def check_resumable(manifest: Manifest, policy: Mapping[str, Closeness], ranks: 
         if saved.ranks != ranks:
             raise SamerunError("topology", f"{manifest.id} replays on {saved.ranks} ranks, not {ranks}.")
     for library, closeness in policy.items():
-        then, now, parts = (
-            saved.libraries.get(library, "unknown"),
-            version_of(library),
-            PARTS_COMPARED[closeness],
-        )
+        then, now, parts = (saved.libraries.get(library, "unknown"), version_of(library), PARTS_COMPARED[closeness])
         if then.split(".")[:parts] != now.split(".")[:parts]:
             problem = f"{manifest.id} was saved with {library} {then}, and this is {now}."
-            raise SamerunError(
-                "library-mismatch", problem, f"The policy asks for the same {closeness} version."
-            )
+            raise SamerunError("library-mismatch", problem, f"The policy asks for the same {closeness} version.")

@@ -25,9 +25,7 @@ def export(reader: Reader, entry: str, path: Path) -> None:
     sources = {str(key): stored[it["$tensor"]] for key, it in saved.items() if split(it)[0] == "$tensor"}
     if not sources:
         entries = ", ".join(key for key in manifest.state if key != RNG)
-        raise SamerunError(
-            "no-weights", f"{manifest.id} has no weights called {entry}.", f"It has: {entries}."
-        )
+        raise SamerunError("no-weights", f"{manifest.id} has no weights called {entry}.", f"It has: {entries}.")
     records = sorted((_whole(name, shards) for name, shards in sources.items()), key=widest_first)
     provenance = {field: getattr(manifest, field) for field in PROVENANCE} | {"capability": "weights_only"}
 

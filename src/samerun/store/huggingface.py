@@ -8,12 +8,14 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from torch.utils.data import IterableDataset
 from transformers.trainer_callback import ExportableState, TrainerState
 
 from samerun.errors import SamerunError
 from samerun.store import rng
 from samerun.store.loader import DataLoader
 from samerun.store.manifest import Metric
+from samerun.store.patching import replaced
 from samerun.store.store import Store
 
 
@@ -21,54 +23,35 @@ def train(trainer: Any, store: Store, *, wait: bool = True, **options: Any) -> A
     """Use in place of `trainer.train()`. It resumes if the store has a checkpoint."""
     _check_supported(trainer)
     hooks = _Hooks(trainer, store, wait)
-    replaced = {
+    methods = {
+        **dict.fromkeys(("_load_from_checkpoint", "_load_scaler", "_load_rng_state"), lambda *_: None),
         "get_train_dataloader": hooks.get_train_dataloader,
         "get_resumed_dataloader": lambda loader, batches: loader,
-        "_load_from_checkpoint": lambda *_: None,
         "_load_optimizer_and_scheduler": hooks.restore,
-        "_load_scaler": lambda *_: None,
-        "_load_rng_state": lambda *_: None,
         "_save_checkpoint": hooks.save,
         "_run_epoch": hooks.run_epoch,
         "_evaluate": hooks.evaluate,
     }
-    if missing := [name for name in replaced if not hasattr(trainer, name)]:
-        raise SamerunError(
-            "unsupported-trainer", f"This Trainer has no {missing[0]}.", "Use transformers 5.27."
-        )
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, replaced(trainer, **methods):
         # Trainer reads its counters from a file, before it builds the optimizer.
         if hooks.checkpoint:
             saved: dict[str, Any] = {"trainer": None}
             store.restore(saved, hooks.checkpoint.id, partial=True)
             TrainerState(**saved["trainer"]).save_to_json(str(Path(folder, "trainer_state.json")))
-        vars(trainer).update(replaced)
-        try:
-            return trainer.train(resume_from_checkpoint=folder if hooks.checkpoint else None, **options)
-        finally:
-            for name in replaced:
-                del vars(trainer)[name]
-            store.wait()
+        result = trainer.train(resume_from_checkpoint=folder if hooks.checkpoint else None, **options)
+    store.wait()
+    return result
 
 
 def _check_supported(trainer: Any) -> None:
     args = trainer.args
     for used, what, advice in (
         (trainer.is_deepspeed_enabled or trainer.is_fsdp_enabled, "DeepSpeed or FSDP", ""),
-        (
-            not hasattr(trainer.train_dataset, "__getitem__")
-            or not hasattr(trainer.train_dataset, "__len__"),
-            "a streamed dataset",
-            "",
-        ),
+        (isinstance(trainer.train_dataset, IterableDataset), "a streamed dataset", ""),
         (args.load_best_model_at_end, "load_best_model_at_end", "Use Store.best and Store.restore."),
         (args.save_total_limit, "save_total_limit", "Give the store a Retention."),
         (args.save_only_model, "save_only_model", "Use Store.export."),
-        (
-            args.ignore_data_skip,
-            "ignore_data_skip",
-            "A store resumes in mid-epoch without loading any batch.",
-        ),
+        (args.ignore_data_skip, "ignore_data_skip", "A store resumes in mid-epoch without loading any batch."),
     ):
         if used:
             raise SamerunError("unsupported-trainer", f"A store cannot drive a Trainer with {what}.", advice)
@@ -116,9 +99,7 @@ class _Hooks:
         settings = self._trainer.args
         name = "eval_" + (settings.metric_for_best_model or "loss").removeprefix("eval_")
         if name in found:
-            metric = Metric(
-                found[name], "Trainer.evaluate", "higher" if settings.greater_is_better else "lower"
-            )
+            metric = Metric(found[name], "Trainer.evaluate", "higher" if settings.greater_is_better else "lower")
             self._metrics = (self._trainer.state.global_step, {name: metric})
         return found
 

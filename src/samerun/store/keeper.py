@@ -94,10 +94,7 @@ class Keeper(Catalog):
             listed = [found for found in self.checkpoints() if "abandoned" not in found.marks]
             return [it for it in listed if (summary := self._summary(it.id)) and summary.resumable] or listed
 
-        return (
-            self._first_sound(lambda name: name if name == trusted else self._verify(name).id, resumable)
-            or ""
-        )
+        return self._first_sound(lambda name: name if name == trusted else self._verify(name).id, resumable) or ""
 
     def _delete(self, doomed: list[Checkpoint], reused: Collection[str] = ()) -> None:
         # The checkpoint whose step shows that others were abandoned may be about to go.
@@ -138,9 +135,7 @@ class Keeper(Catalog):
         return True
 
     def _archive(self, manifest: Manifest, to: str | os.PathLike[str]) -> None:
-        protocol = self.backend.location.partition("://")[0]
-        options = self._storage_options if os.fspath(to).startswith(f"{protocol}://") else None
-        other = Catalog(to, storage_options=options)
+        other = Catalog(to, storage_options=self._storage_options)
         if other.backend.root == self.backend.root:
             raise SamerunError("bad-argument", "A store cannot be its own archive.")
         with other.backend.lock():

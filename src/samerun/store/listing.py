@@ -70,9 +70,7 @@ def savings(store: Catalog, check_report: bytes) -> str:
     if not recurring:
         raise SamerunError("no-such-checkpoint", "The store has no save after its first to measure.")
     records = sum(store.manifest_length(it.id) for it in recurring)
-    written = records + sum(
-        file.length for it in recurring for name, file in it.files.items() if it.id in name
-    )
+    written = records + sum(file.length for it in recurring for name, file in it.files.items() if it.id in name)
     full = records + sum(it.length for it in recurring)
     return (
         f"{counted(len(recurring), 'save')} after the first wrote {_size(written)}, against {_size(full)} in "

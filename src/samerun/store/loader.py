@@ -75,6 +75,7 @@ class _Streamed(_Epoch, data.IterableDataset[Any]):
     count: int = 0
     ended: bool = False
     samples: Iterator[Any] | None = None
+    loaded: dict[str, Any] | None = None  # some datasets report a loaded state only once they move on
 
     def __iter__(self) -> Iterator[tuple[int, Any]]:
         return self
@@ -82,6 +83,7 @@ class _Streamed(_Epoch, data.IterableDataset[Any]):
     def __next__(self) -> tuple[int, Any]:
         if self.ended:
             raise StopIteration
+        self.loaded = None
         with self._seeded():
             self.samples = iter(self.dataset) if self.samples is None else self.samples
             samples = list(itertools.islice(self.samples, self.size))
@@ -97,7 +99,7 @@ class _Streamed(_Epoch, data.IterableDataset[Any]):
     def state_dict(self) -> dict[str, Any]:
         # One list, which torchdata sends whole, where it would send a dict as differences.
         inner = None if self.samples is self.dataset else _state_of(self.samples)
-        return {"stream": [self.count, self.ended, _state_of(self.dataset), inner]}
+        return self.loaded or {"stream": [self.count, self.ended, _state_of(self.dataset), inner]}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         count, ended, dataset, inner = state["stream"]
@@ -109,7 +111,7 @@ class _Streamed(_Epoch, data.IterableDataset[Any]):
             with self._seeded():
                 self.samples = iter(self.dataset)
             _load(self.samples, inner)
-        self.count, self.ended = count, ended
+        self.count, self.ended, self.loaded = count, ended, state
 
 
 def _checksum(indices: Any) -> int:
@@ -145,9 +147,7 @@ class DataLoader(data.DataLoader[Any]):
         super().__init__(dataset, *args, **options)
         if not self.in_order:
             raise SamerunError("inexact-loader", "With in_order=False, batches come in no repeatable order.")
-        self.seed = (
-            int(torch.randint(1 << 62, (), generator=self.generator, device="cpu")) if seed is None else seed
-        )
+        self.seed = int(torch.randint(1 << 62, (), generator=self.generator, device="cpu")) if seed is None else seed
         self.epoch = 0  # the one under way, or else the next
         self._begin(0)
         self._saved_at: tuple[int, int] | None = None
@@ -160,7 +160,7 @@ class DataLoader(data.DataLoader[Any]):
     def _begin(self, epoch: int) -> None:
         self.epoch, self.batches, self._started = epoch, 0, False
         self._last_batch = 0
-        self._sampler_states: list[Any] | None = None  # as they were when the epoch began
+        self._sampler_states: list[Any] | None = None
         self._inner: Any = None
         self._inner_state: Any = None
 
@@ -174,7 +174,7 @@ class DataLoader(data.DataLoader[Any]):
             "epoch": self.epoch,
             "batches": self.batches,
             "last_batch": self._last_batch,
-            "samplers": self._sampler_states or self._current_sampler_states(),
+            "samplers": self._samplers_at_epoch_start(),
             "dataset": _state_of(self.dataset),
             "workers": copy.deepcopy(workers),
         }
@@ -183,12 +183,10 @@ class DataLoader(data.DataLoader[Any]):
         for name, now in self.state_dict()["layout"].items():
             if (saved := state["layout"][name]) != now:
                 problem = f"The loader was saved with {name} {saved}, and has {now} now."
-                raise SamerunError(
-                    "loader-changed", problem, "Leave it out of the state, and pass partial=True."
-                )
+                raise SamerunError("loader-changed", problem, "Leave it out of the state, and pass partial=True.")
         self._begin(state["epoch"])
         self.seed, self.batches, self._last_batch = state["seed"], state["batches"], state["last_batch"]
-        self._inner_state = state["workers"]
+        self._inner_state, self._sampler_states = state["workers"], state["samplers"]
         _load(self.dataset, state["dataset"])
         for sampler, saved in zip(self._samplers(), state["samplers"], strict=True):
             _load(sampler, saved)
@@ -200,7 +198,7 @@ class DataLoader(data.DataLoader[Any]):
                 warn("epoch-cut-short", f"{problem} Call loader.set_epoch(epoch) before each pass.")
             self._begin(self.epoch + 1)
         self._started = True
-        epoch, batches, samplers = self.epoch, self.batches, self._current_sampler_states()
+        epoch, batches, samplers = self.epoch, self.batches, self._samplers_at_epoch_start()
         inner = self._inner_loader()
         for checksum, batch in self._start(inner):
             batches += 1
@@ -224,9 +222,11 @@ class DataLoader(data.DataLoader[Any]):
             chain.append(inner)
         return chain
 
-    def _current_sampler_states(self) -> list[Any]:
+    def _samplers_at_epoch_start(self) -> list[Any]:
         # torchdata's DistributedSampler counts what it has yielded, and we do the skipping ourselves.
-        return [None if isinstance(it, data.DistributedSampler) else _state_of(it) for it in self._samplers()]
+        return self._sampler_states or [
+            None if isinstance(it, data.DistributedSampler) else _state_of(it) for it in self._samplers()
+        ]
 
     def _inner_loader(self) -> Any:
         for part in (self.dataset, *self._samplers()):
@@ -235,9 +235,7 @@ class DataLoader(data.DataLoader[Any]):
         key, batched = (self.seed, self.epoch, position()[0]), self.batch_sampler is not None
         source: _Epoch
         if isinstance(self.dataset, data.IterableDataset):
-            source = _Streamed(
-                self.dataset, self.collate_fn, batched, key, self.batch_size or 1, self.drop_last
-            )
+            source = _Streamed(self.dataset, self.collate_fn, batched, key, self.batch_size or 1, self.drop_last)
             jobs = None
         else:
             source, jobs = _Indexed(self.dataset, self.collate_fn, batched, key), _Jobs(self)
@@ -249,9 +247,7 @@ class DataLoader(data.DataLoader[Any]):
                 sampler=jobs,
                 collate_fn=_unchanged,
                 generator=torch.Generator().manual_seed(_checksum(key)),
-                worker_init_fn=functools.partial(
-                    _start_worker, source, self.worker_init_fn, self._shielded()
-                ),
+                worker_init_fn=functools.partial(_start_worker, source, self.worker_init_fn, self._shielded()),
                 num_workers=self.num_workers,
                 pin_memory=self.pin_memory,
                 timeout=self.timeout,

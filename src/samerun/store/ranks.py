@@ -13,9 +13,7 @@ T = TypeVar("T")
 
 def position() -> tuple[int, int]:
     """This process's rank, and the number of ranks."""
-    return (
-        (dist.get_rank(), dist.get_world_size()) if dist.is_available() and dist.is_initialized() else (0, 1)
-    )
+    return (dist.get_rank(), dist.get_world_size()) if dist.is_available() and dist.is_initialized() else (0, 1)
 
 
 class Ranks:

@@ -91,9 +91,7 @@ def seal(manifest: Manifest, signer: Signer | None) -> bytes:
     body = msgspec.json.encode(manifest)
     signature = signer.sign(body) if signer else ""
     digest = _digest(manifest.algorithm, signature, body)
-    return msgspec.json.encode(
-        Envelope("samerun-store", manifest.algorithm, digest, signature, msgspec.Raw(body))
-    )
+    return msgspec.json.encode(Envelope("samerun-store", manifest.algorithm, digest, signature, msgspec.Raw(body)))
 
 
 def unseal(data: bytes, name: str, signer: Signer | None) -> Manifest:

@@ -29,9 +29,7 @@ def _write_item(record: Object) -> WriteItem:
     # The planner takes equal names for equal tensors. Ranks can differ, so the content joins the name.
     label = record.name if record.shard else repr((record.name, record.dtype, record.shape, record.digests))
     data = TensorWriteData(
-        _box(record.origin, record.shape),
-        TensorProperties(TORCH_DTYPES[record.dtype]),
-        torch.Size(record.whole),
+        _box(record.origin, record.shape), TensorProperties(TORCH_DTYPES[record.dtype]), torch.Size(record.whole)
     )
     return WriteItem(MetadataIndex(label, record.origin), WriteItemType.SHARD, tensor_data=data)
 

@@ -105,7 +105,11 @@ class Store(Keeper):
             trees, parts = capture(state, self._algorithm, self._allowed, capability != "weights_only")
             return Snapshot(trees, parts if wait else self._background.copy(parts))
 
-        snapshot = self._ranks.privately(take)
+        try:
+            snapshot = self._ranks.privately(take)
+        except Exception:
+            self._enter("failed", step)
+            raise
         devices = {part.record.device for part in snapshot.parts}
         manifest = Manifest(
             id="",
@@ -130,9 +134,7 @@ class Store(Keeper):
         else:
             self._background.start(step, lambda: self._commit(manifest, snapshot))
 
-    def save_if_better(
-        self, step: int, state: Mapping[str, Any], name: str, metric: Metric, **how: Any
-    ) -> bool:
+    def save_if_better(self, step: int, state: Mapping[str, Any], name: str, metric: Metric, **how: Any) -> bool:
         """Save if no checkpoint has as good a value of this metric under the same protocol."""
         self.wait()
 
@@ -212,9 +214,7 @@ class Store(Keeper):
         _check_choice("capability", capability, Capability)
         for name, metric in metrics.items():
             if not isinstance(metric, Metric) or not isinstance(name, str):
-                raise SamerunError(
-                    "bad-argument", f"Give the metric {name} as samerun.Metric(value, protocol)."
-                )
+                raise SamerunError("bad-argument", f"Give the metric {name} as samerun.Metric(value, protocol).")
             Encoder(self._allowed).plain(metric.protocol, f"metrics/{name}/protocol")
 
     def _commit(self, manifest: Manifest, snapshot: Snapshot) -> None:
@@ -281,9 +281,7 @@ class Store(Keeper):
 
     def _make_room(self, length: int, manifest: Manifest) -> None:
         def used() -> int:
-            paths = [
-                f"{folder}/{name}" for folder in (DATA, CHECKPOINTS) for name in self.backend.names(folder)
-            ]
+            paths = [f"{folder}/{name}" for folder in (DATA, CHECKPOINTS) for name in self.backend.names(folder)]
             return sum(map(self.backend.size, paths))
 
         if self._quota == math.inf or used() + length <= self._quota:
@@ -306,7 +304,5 @@ class Store(Keeper):
     def _record_failure(self, manifest: Manifest, phase: str, error: BaseException) -> None:
         if self._ranks.rank == 0:
             with contextlib.suppress(OSError):  # a full disk has no room for the record either
-                self._mark(
-                    manifest.id, "failed", step=manifest.step, phase=phase, error=str(error) or repr(error)
-                )
+                self._mark(manifest.id, "failed", step=manifest.step, phase=phase, error=str(error) or repr(error))
         self._enter("failed", manifest.step)

@@ -62,9 +62,7 @@ def reuse(backend: Backend, parts: list[Part], base: Manifest | None, read_back:
             by_file.setdefault(old.file, []).append((record, old))
     reader, files = Reader(backend, base), {}
     for name, pairs in by_file.items():
-        if sum(old.length for _, old in pairs) < max(
-            LEAST_REUSE, base.files[name].length * LEAST_REUSED_SHARE
-        ):
+        if sum(old.length for _, old in pairs) < max(LEAST_REUSE, base.files[name].length * LEAST_REUSED_SHARE):
             continue
         try:
             reader.check_files([name])
@@ -99,9 +97,7 @@ def lay_out(parts: list[Part], checkpoint: str, rank: int) -> list[NewFile]:
     """Give a file and an offset to each part that has none."""
     groups: list[list[Part]] = []
     room = 0
-    for part in sorted(
-        (part for part in parts if not part.record.file), key=lambda it: widest_first(it.record)
-    ):
+    for part in sorted((part for part in parts if not part.record.file), key=lambda it: widest_first(it.record)):
         if part.record.length > room or not groups:
             groups.append([])
             room = FILE_LENGTH
