@@ -80,3 +80,20 @@ def test_savings_are_reported_only_for_a_job_that_passed_check(tmp_path, store, 
 def test_the_command_starts_without_torch():
     script = "import sys, samerun.cli.store; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_inspect_and_diff_read_a_store(tmp_path, store, job, files):
+    def samerun_says(*words):
+        result = CliRunner().invoke(main, list(map(str, words)), catch_exceptions=False)
+        return result.exit_code, result.output
+
+    job().train(store, [1, 2])
+    store.rollback(1)
+    status, output = samerun_says("inspect", tmp_path)
+    assert (status, "samerun store" in output, "verified" in output) == (0, True, True)
+    assert samerun_says("diff", tmp_path, min(tmp_path.glob("checkpoints/*")))[0] == 0
+    status, output = samerun_says("diff", files.manifest(1), files.manifest(2))
+    assert (status, "model.0.weight" in output) == (1, True)
+    files.flip(files.data(2))
+    status, output = samerun_says("inspect", files.manifest(2))
+    assert (status, "[wrong-digest]" in output) == (1, True)

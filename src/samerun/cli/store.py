@@ -87,11 +87,7 @@ def rollback(store: Keeper, checkpoint: int | str) -> None:
 def prune(store: Keeper, dry_run: bool, **policy: Any) -> None:
     """Delete the checkpoints that a policy does not keep."""
     names = store.prune(Retention(**policy), dry_run=dry_run)
-    _echo(
-        "\n".join(
-            [*names, f"{'Would delete' if dry_run else 'Deleted'} {counted(len(names), 'checkpoint')}."]
-        )
-    )
+    _echo("\n".join([*names, f"{'Would delete' if dry_run else 'Deleted'} {counted(len(names), 'checkpoint')}."]))
 
 
 @_subcommand

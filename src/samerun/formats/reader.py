@@ -5,6 +5,7 @@ from importlib.metadata import entry_points
 from pathlib import Path
 
 from samerun.errors import SamerunError
+from samerun.formats import store
 from samerun.formats.checkpoint import Checkpoint, Format
 from samerun.formats.folders.assembly import holds_only_json, read_folder
 from samerun.formats.folders.manifests import attach_manifest
@@ -21,7 +22,7 @@ def added_formats() -> list[Format]:
 def read_checkpoint(path: Path) -> Checkpoint:
     if not path.exists():
         raise SamerunError("no-such-path", f"{path} does not exist.")
-    for added in added_formats():
+    for added in (*added_formats(), store):
         if added.matches(path):
             return added.read(path)
     checkpoint = _read_folder(path) if path.is_dir() else _read_file(path)

@@ -11,8 +11,8 @@ import torch
 from samerun.errors import SamerunError
 from samerun.store import rng, tensors
 from samerun.store.capture import RNG, associations, class_of, kind_of, unwrap
-from samerun.store.codec import Tree, check_storable, decode, members, split
-from samerun.store.manifest import DTYPES, Object
+from samerun.store.codec import check_storable, decode, members
+from samerun.store.manifest import DTYPES, Object, Tree, split
 from samerun.store.memory import DTYPE_CODES, TORCH_DTYPES, identity, is_sharded
 from samerun.store.problems import Damaged
 from samerun.store.reader import Reader

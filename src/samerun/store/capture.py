@@ -8,8 +8,8 @@ from torch.utils.data import DataLoader
 
 from samerun.errors import SamerunError
 from samerun.store import rng
-from samerun.store.codec import Encoder, Tree, unsupported
-from samerun.store.manifest import Algorithm, Object, Shard
+from samerun.store.codec import Encoder, unsupported
+from samerun.store.manifest import Algorithm, Object, Shard, Tree
 from samerun.store.memory import DTYPE_CODES, identity, is_sharded, local
 
 RNG = "$rng"

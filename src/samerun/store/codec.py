@@ -11,10 +11,10 @@ import torch
 
 from samerun.errors import SamerunError
 from samerun.store.credentials import refuse_credential
+from samerun.store.manifest import Tree, split
 from samerun.store.memory import DTYPE_CODES, PLAIN_TYPES, identity, is_sharded
 from samerun.store.problems import Damaged
 
-Tree = Any
 Encode = Callable[[Any, str], Tree]
 
 SEQUENCES: dict[str, Any] = {"$tuple": tuple, "$set": set, "$frozenset": frozenset, "$size": torch.Size}
@@ -98,15 +98,6 @@ def check_storable(tensor: torch.Tensor, path: str) -> None:
         raise unsupported(path, f"a {type(tensor).__name__}")
     if tensor.dtype not in DTYPE_CODES or tensor.layout != torch.strided or tensor.is_meta or tensor.is_nested:
         raise unsupported(path, f"a {tensor.layout} tensor of {tensor.dtype} on {tensor.device}")
-
-
-def split(tree: Tree) -> tuple[str, Any]:
-    """A node's tag and its body. The tag of a plain JSON value is empty."""
-    if type(tree) is dict and len(tree) == 1:
-        ((tag, body),) = tree.items()
-        if tag[:1] == "$":
-            return tag, body
-    return "", tree
 
 
 def members(tree: Tree) -> dict[Any, Tree] | None:

@@ -10,8 +10,8 @@ from samerun.errors import SamerunError
 from samerun.store import tensors
 from samerun.store.backend import make_folder, write_atomically
 from samerun.store.capture import RNG, Part
-from samerun.store.codec import members, split
-from samerun.store.manifest import Object
+from samerun.store.codec import members
+from samerun.store.manifest import Object, split
 from samerun.store.reader import Reader
 from samerun.store.writer import chunks_of, header_for, widest_first
 

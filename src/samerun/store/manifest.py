@@ -17,6 +17,7 @@ NAME = r"(\d{8})-step(\d+)-[0-9a-f]{16}"
 
 Algorithm = Literal["blake3", "sha256"]
 Capability = Literal["weights_only", "training_state", "replay_oriented"]
+Tree = Any  # a value as JSON
 Count = Annotated[int, Meta(ge=0)]
 FileName = Annotated[str, Meta(pattern=rf"\A{NAME}-r\d+-\d+\.safetensors\Z")]
 
@@ -41,6 +42,15 @@ DTYPES = {
     "F64": ("float64", 8),
     "C64": ("complex64", 8),
 }
+
+
+def split(tree: Tree) -> tuple[str, Any]:
+    """A node's tag and its body. The tag of a plain JSON value is empty."""
+    if type(tree) is dict and len(tree) == 1:
+        ((tag, body),) = tree.items()
+        if tag[:1] == "$":
+            return tag, body
+    return "", tree
 
 
 class Metric(Struct):
@@ -125,14 +135,14 @@ class Manifest(Struct, kw_only=True):
     time: str
     capability: Capability
     signer: str | None
-    config: Any
+    config: Tree
     versions: Versions
     metrics: dict[str, Metric]
     environment: Environment
     algorithm: Algorithm
     chunk: Annotated[int, Meta(ge=1, le=64 << 20)] = CHUNK
     # Each entry has one tree if all ranks agree on it, else one for each rank.
-    state: dict[str, Annotated[list[Any], Meta(min_length=1)]]
+    state: dict[str, Annotated[list[Tree], Meta(min_length=1)]]
     files: dict[FileName, File]
     objects: list[Object]
 

@@ -30,7 +30,7 @@ def local(tensor: Any) -> torch.Tensor:
 
 def identity(tensor: torch.Tensor) -> tuple[object, ...]:
     """Equal for two tensors that are the same view of the same memory, as tied weights are."""
-    tensor = local(tensor)
+    tensor = tensor if type(tensor) in PLAIN_TYPES else local(tensor)
     address = tensor.data_ptr() or tensor.untyped_storage()._cdata
     return address, tensor.dtype, tensor.shape, tensor.stride(), tensor.is_conj(), tensor.is_neg()
 

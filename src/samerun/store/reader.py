@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable, Iterator
 
 from samerun.store.backend import DATA, Backend
 from samerun.store.manifest import HASHES, Manifest, Object
+from samerun.store.pace import run_all
 from samerun.store.problems import Damaged
-from samerun.store.threads import run_all
 
 LONGEST_READ = 8 << 20
 

@@ -8,8 +8,7 @@ import torch
 from samerun.errors import SamerunError
 from samerun.store.binding import Binding
 from samerun.store.capture import RNG
-from samerun.store.codec import Tree, split
-from samerun.store.manifest import Manifest
+from samerun.store.manifest import Manifest, Tree, split
 from samerun.store.memory import local
 from samerun.store.problems import warn
 from samerun.store.ranks import Ranks

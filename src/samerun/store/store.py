@@ -20,6 +20,7 @@ from samerun.store.catalog import Phase, Which, next_id, now
 from samerun.store.codec import Encoder, unsupported
 from samerun.store.keeper import Keeper
 from samerun.store.manifest import Algorithm, Capability, Manifest, Metric, Versions
+from samerun.store.pace import collector_paused
 from samerun.store.problems import Damaged, warn
 from samerun.store.ranks import Ranks
 from samerun.store.restoring import Restore
@@ -86,6 +87,7 @@ class Store(Keeper):
     def _ranks(self) -> Ranks:
         return Ranks(self.distributed)
 
+    @collector_paused()
     def save(
         self,
         step: int,
@@ -152,6 +154,7 @@ class Store(Keeper):
             self._background.join()
         self._background.raise_failure()
 
+    @collector_paused()
     def restore(
         self,
         state: MutableMapping[str, Any],

@@ -7,7 +7,7 @@ import torch
 from samerun.errors import SamerunError
 from samerun.store.capture import shard_of
 from samerun.store.manifest import Object
-from samerun.store.memory import TORCH_DTYPES, local, view_of
+from samerun.store.memory import TORCH_DTYPES, is_sharded, local, view_of
 from samerun.store.problems import Damaged
 from samerun.store.reader import Reader
 
@@ -21,8 +21,10 @@ def allocate(record: Object, device: str = "cpu") -> torch.Tensor:
 def fill(reader: Reader, wanted: Iterable[tuple[list[Object], torch.Tensor]]) -> None:
     direct = []
     for stored, tensor in wanted:
-        shard, target = shard_of(tensor, stored[0].name), local(tensor)
-        same = [it for it in stored if it.shard == shard and it.shape == target.shape]
+        shard, target, same = None, tensor, stored
+        if stored[0].shard or is_sharded(tensor):
+            shard, target = shard_of(tensor, stored[0].name), local(tensor)
+            same = [it for it in stored if it.shard == shard and it.shape == target.shape]
         if same and (view := view_of(target)) is not None:
             direct.append((same[0], view))
         elif target.numel():

@@ -10,9 +10,9 @@ from samerun.store.backend import DATA, Backend
 from samerun.store.capture import Part
 from samerun.store.manifest import CHUNK, DTYPES, HASHES, File, Manifest, Object
 from samerun.store.memory import copy_of, view_of
+from samerun.store.pace import run_all
 from samerun.store.problems import Damaged, warn
 from samerun.store.reader import Reader
-from samerun.store.threads import run_all
 
 FILE_LENGTH = 256 << 20
 HINT_LENGTH = 256
