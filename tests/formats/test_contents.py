@@ -24,9 +24,7 @@ from samerun.errors import SamerunError
 from samerun.formats.contents import TensorPrint, read_contents
 
 UNSAVABLE = {f"torch.{sign}int{bits}" for sign in ("", "u") for bits in range(1, 8)}
-DTYPES = sorted(
-    {d for d in vars(torch).values() if isinstance(d, torch.dtype) and str(d) not in UNSAVABLE}, key=str
-)
+DTYPES = sorted({d for d in vars(torch).values() if isinstance(d, torch.dtype) and str(d) not in UNSAVABLE}, key=str)
 
 
 def print_of(tensor):
@@ -88,9 +86,7 @@ def test_quantized_sparse_and_conjugate_tensors_keep_what_gives_them_meaning(rea
 @settings(derandomize=True, deadline=None, max_examples=60, database=None)
 @given(st.lists(st.integers(0, 5), max_size=4), st.randoms())
 def test_views_read_in_c_order(tmp_path_factory, shape, rng):
-    view = torch.rand([2 * size + 1 for size in shape])[
-        tuple(slice(1, None, rng.choice([1, 2])) for _ in shape)
-    ]
+    view = torch.rand([2 * size + 1 for size in shape])[tuple(slice(1, None, rng.choice([1, 2])) for _ in shape)]
     view = view.permute(rng.sample(range(len(shape)), len(shape)))
     tensors = {"view": view, "expanded": view.expand(2, *view.shape)}
     path = tmp_path_factory.getbasetemp() / "views.pt"
@@ -161,9 +157,7 @@ def test_whole_modules_and_optimizers(read, zipped):
     optimizer.step()
     contents = read(saved({"model": model, "optimizer": optimizer}, _use_new_zipfile_serialization=zipped))
     assert contents.tensors["model._modules.0._parameters.weight"] == print_of(model[0].weight)
-    assert contents.tensors["optimizer.state.0.exp_avg"] == print_of(
-        optimizer.state[model[0].weight]["exp_avg"]
-    )
+    assert contents.tensors["optimizer.state.0.exp_avg"] == print_of(optimizer.state[model[0].weight]["exp_avg"])
     assert contents.scalars["model.__class__"] == "torch.nn.modules.container.Sequential"
 
 

@@ -80,13 +80,17 @@ def on_ranks(count, work, *args):
         assert not any(rank.exitcode for rank in ranks)
 
 
+def named_state(model, optimizer):
+    weights, moments = get_state_dict(model, optimizer)
+    return {"model": weights, "optimizer": moments}
+
+
 def sharded_state(trained):
     model = fully_shard(Net(), mesh=init_device_mesh("cpu", (dist.get_world_size(),)))
     optimizer = adam(model)
     if trained:
         train(model, optimizer)
-    state = dict(zip(("model", "optimizer"), get_state_dict(model, optimizer), strict=True))
-    return state | {"step": 2 * trained}
+    return named_state(model, optimizer) | {"step": 2 * trained}
 
 
 def write_dcp_on_two():
@@ -99,17 +103,29 @@ def write_dcp_on_two():
     torch.save(state, f"dtensors-{dist.get_rank()}.pt")
 
 
+def write_even_dcp():
+    """With shards of equal size, both ranks are given some of the optimizer's step counts to write."""
+    mesh = init_device_mesh("cpu", (2,))
+    model = fully_shard(nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 8), nn.Linear(8, 8)), mesh=mesh)
+    optimizer = adam(model)
+    for step in (1, 2):
+        model(torch.ones(8)).sum().backward()
+        optimizer.step()
+        dcp.save(named_state(model, optimizer), checkpoint_id=f"dcp-even-{step}")
+
+
 def reshard_dcp_to_three():
     state = sharded_state(trained=False)
     dcp.load(state, checkpoint_id="dcp-2")
     dcp.save(state, checkpoint_id="dcp-3")
 
 
-def write_zero(name, stage, bf16):
+def write_zero(name, stage, bf16=False, options=()):
     model = Net()
+    buckets = {"reduce_bucket_size": 1000, "allgather_bucket_size": 1000}
     config = {
         "train_micro_batch_size_per_gpu": 8,
-        "zero_optimization": {"stage": stage, "reduce_bucket_size": 1000, "allgather_bucket_size": 1000},
+        "zero_optimization": {"stage": stage, **buckets, **dict.fromkeys(options, True)},
         "bf16": {"enabled": bf16},
         "scheduler": {"type": "WarmupLR", "params": {"warmup_num_steps": 10, "warmup_min_lr": 0.0005}},
     }
@@ -120,24 +136,19 @@ def write_zero(name, stage, bf16):
         engine.backward(engine(torch.arange(8)))
         engine.step()
         engine.save_checkpoint(name, f"global_step{step}")
-    if stage in (1, 3):
+    if name in ("zero1", "zero3"):
         trained = {key: weight for key, weight in model.named_parameters() if weight.requires_grad}
         moments = {
             key: {slot: safe_get_full_optimizer_state(weight, slot) for slot in ("exp_avg", "exp_avg_sq")}
             for key, weight in trained.items()
         }
         weights = {key: safe_get_full_fp32_param(weight) for key, weight in trained.items()}
-        torch.save(
-            {"model": weights, "optimizer": {"state": moments}}, f"{name}-gathered-{dist.get_rank()}.pt"
-        )
+        torch.save({"model": weights, "optimizer": {"state": moments}}, f"{name}-gathered-{dist.get_rank()}.pt")
 
 
 def convert_zero(name):
     zero_to_fp32.convert_zero_checkpoint_to_fp32_state_dict(name, f"{name}-fp32")
-    sys.argv[1:] = [
-        f"--input_folder={name}/global_step2",
-        f"--output_folder={Path(name).resolve()}-universal",
-    ]
+    sys.argv[1:] = [f"--input_folder={name}/global_step2", f"--output_folder={Path(name).resolve()}-universal"]
     sys.argv += ["--inject_missing_state", "--num_extract_workers=1", "--num_merge_workers=1"]
     ds_to_universal.main(ds_to_universal.parse_arguments())
 
@@ -151,8 +162,8 @@ def write_plain():
     torch.save(state, "plain.pt")
     torch.save(state, "legacy.pt", _use_new_zipfile_serialization=False)
     torch.save(model, "module.pt")
-    named = dict(zip(("model", "optimizer"), get_state_dict(model, optimizer), strict=True))
-    dcp.save(named | {"step": 2}, checkpoint_id="dcp-named")
+    torch.save({"model": model, "optimizer": optimizer}, "objects.pt")
+    dcp.save(named_state(model, optimizer) | {"step": 2}, checkpoint_id="dcp-named")
     writer = dcp.FileSystemWriter(
         "dcp-safetensors", serialization_format=dcp.filesystem.SerializationFormat.SAFETENSORS
     )
@@ -213,9 +224,12 @@ def write_lightning():
 if __name__ == "__main__":
     os.chdir(sys.argv[1])
     on_ranks(2, write_dcp_on_two)
+    on_ranks(2, write_even_dcp)
     on_ranks(3, reshard_dcp_to_three)
-    for zero in (("zero0", 0, False), ("zero1", 1, False), ("zero2", 2, True), ("zero3", 3, False)):
+    for zero in (("zero0", 0, True), ("zero1", 1), ("zero2", 2, True), ("zero3", 3)):
         on_ranks(2, write_zero, *zero)
+    on_ranks(3, write_zero, "zero-elastic", 2, False, ["elastic_checkpoint"])
+    on_ranks(2, write_zero, "zero-round-robin", 2, False, ["round_robin_gradients"])
     for name in ("zero1", "zero2", "zero3"):
         convert_zero(name)
     write_plain()

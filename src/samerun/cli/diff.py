@@ -17,22 +17,16 @@ def _read_key_map(ctx: click.Context, parameter: click.Parameter, rules: tuple[s
     for rule in rules:
         old, equals, new = rule.partition("=")
         try:
-            key_map |= (
-                {old: new} if equals else msgspec.json.decode(Path(rule).read_bytes(), type=dict[str, str])
-            )
+            key_map |= {old: new} if equals else msgspec.json.decode(Path(rule).read_bytes(), type=dict[str, str])
         except (OSError, ValueError) as error:
-            raise click.BadParameter(
-                f"{rule!r} is not OLD=NEW, or a JSON file of such pairs ({error})"
-            ) from error
+            raise click.BadParameter(f"{rule!r} is not OLD=NEW, or a JSON file of such pairs ({error})") from error
     return key_map
 
 
 @click.command("diff")
 @click.argument("a", type=click.Path(path_type=Path))
 @click.argument("b", type=click.Path(path_type=Path))
-@click.option(
-    "--only", type=click.Choice(list(map(str, Part))), multiple=True, help="Compare only this part."
-)
+@click.option("--only", type=click.Choice(list(map(str, Part))), multiple=True, help="Compare only this part.")
 @click.option("--ignore", metavar="GLOB", multiple=True, help="Leave out the keys that match.")
 @click.option(
     "--map",
@@ -44,9 +38,7 @@ def _read_key_map(ctx: click.Context, parameter: click.Parameter, rules: tuple[s
 )
 @click.option("--atol", type=TOLERANCE, default=0.0, metavar="NUMBER", help="Let floats differ by this much.")
 @click.option("--rtol", type=TOLERANCE, default=0.0, metavar="NUMBER", help="And by this share of A's value.")
-@click.option(
-    "--json", "json_file", type=click.Path(dir_okay=False, path_type=Path), help="Also write JSON here."
-)
+@click.option("--json", "json_file", type=click.Path(dir_okay=False, path_type=Path), help="Also write JSON here.")
 @click.pass_context
 def command(ctx: click.Context, /, a: Path, b: Path, json_file: Path | None, **options: Any) -> None:
     """Say whether two checkpoints hold the same state, and if not, what happened to it.

@@ -9,12 +9,8 @@ from samerun.reports.checkpoints import render_inspection, write_json
 
 @click.command("inspect")
 @click.argument("path", type=click.Path(path_type=Path))
-@click.option(
-    "--quick", is_flag=True, help="Read only the headers: no checksums, digests or search for NaNs."
-)
-@click.option(
-    "--json", "json_file", type=click.Path(dir_okay=False, path_type=Path), help="Also write JSON here."
-)
+@click.option("--quick", is_flag=True, help="Read only the headers: no checksums, digests or search for NaNs.")
+@click.option("--json", "json_file", type=click.Path(dir_okay=False, path_type=Path), help="Also write JSON here.")
 @click.pass_context
 def command(ctx: click.Context, path: Path, quick: bool, json_file: Path | None) -> None:
     """Say what a checkpoint holds, and whether it is sound.

@@ -1,5 +1,6 @@
 """The errors of reading: a checkpoint that is broken, and one that is past a limit."""
 
+import json
 import lzma
 import struct
 import zipfile
@@ -44,7 +45,7 @@ def parsing(name: str, kind: str) -> Iterator[None]:
         raise past_limit(name, "is nested too deeply") from error
     except MISMATCHES as error:
         # Other messages quote the file, which may hold credentials.
-        is_own = type(error) in (Malformed, zipfile.BadZipFile)
+        is_own = type(error) in (Malformed, json.JSONDecodeError, zipfile.BadZipFile)
         detail = str(error)[:200] if is_own else "its structure is not what the format requires"
         raise Damaged("malformed", f"{name} is not a valid {kind}: {detail}.") from error
 

@@ -73,9 +73,7 @@ class Walk:
             # Objects refer to each other freely; each is described where it is first met.
             return self.add(key, "<described above>")
         if len(self.ancestors) >= MAX_DEPTH or len(key) > MAX_KEY:
-            raise past_limit(
-                self.name, f"is nested over {MAX_DEPTH} deep, or has a key over {MAX_KEY:,} long"
-            )
+            raise past_limit(self.name, f"is nested over {MAX_DEPTH} deep, or has a key over {MAX_KEY:,} long")
         children = list(self.children(value))
         if id(value) in self.seen:
             self.repeated += len(children)

@@ -31,7 +31,8 @@ NAMES = {
     Part.SCHEDULER: r".*sched.*",
     Part.SCALER: r"(.*_)?(grad)?scaler(_.*)?|mixedprecision.*",
     Part.RNG: r"(.*_)?(rngs?|random|generator_state)(_.*)?",
-    Part.DATA: r".*(loader|sampler).*|data(set)?(_(state|pos|iter|cursor|order|offset).*)?|dl_state.*",
+    Part.DATA: r".*(loader|sampler).*|(data(set)?|dl)_(state|pos|iter|cursor|order|offset).*"
+    r"|cursor|batch_(idx|index|in_epoch)|samples_seen|consumed_(train_)?samples",
 }
 PART_NAME = re.compile("|".join(f"(?P<{part}>{pattern})" for part, pattern in NAMES.items()), re.IGNORECASE)
 RENAMED = (Part.MODEL, Part.OPTIMIZER, Part.SCHEDULER)
@@ -67,20 +68,14 @@ def logical_state(saved: Any, name: str) -> State:
         for part, root, value in roots:
             alias = str(part) if part in RENAMED and counts[part] == 1 else root
             leaves = walk.take(root, value)
-            is_module = (
-                part is Part.MODEL and isinstance(value, Opaque) and any(map(MODULE_TENSOR.search, leaves))
-            )
+            is_module = part is Part.MODEL and isinstance(value, Opaque) and any(map(MODULE_TENSOR.search, leaves))
             for key, leaf in leaves.items():
                 rest, own_part, own_root = key.removeprefix(root).removeprefix("."), part, alias
                 if is_module and not (isinstance(leaf, Tensor) and MODULE_TENSOR.search(rest)):
                     own_part, own_root = Part.OTHER if isinstance(leaf, Tensor) else Part.CONFIG, "attributes"
                 elif part is Part.MODEL:
                     rest = WRAPPERS.sub("", MODULE_CONTAINERS.sub("", rest) if is_module else rest)
-                put(
-                    state,
-                    f"{own_root}.{rest}" if own_root and rest else own_root or rest,
-                    Entry(own_part, key, leaf),
-                )
+                put(state, f"{own_root}.{rest}" if own_root and rest else own_root or rest, Entry(own_part, key, leaf))
     return _with_plain_parameter_names(state)
 
 
@@ -92,12 +87,10 @@ def put(state: State, key: str, entry: Entry) -> None:
 
 
 def _roots(saved: Any) -> list[Root]:
-    if (
-        isinstance(saved, Opaque)
-        and not _is_module(saved)
-        and (saved.entries or isinstance(saved.state, dict))
-    ):
-        saved = saved.entries or saved.state
+    # A dataclass, or a subclass of dict, is parted as a dictionary would be.
+    if isinstance(saved, Opaque) and not (saved.args or saved.items or _is_module(saved)):
+        contents = [held for held in (saved.entries, saved.state) if held]
+        saved = contents[0] if len(contents) == 1 else saved
     if not isinstance(saved, dict) or _is_optimizer(saved):
         return [(Part.OPTIMIZER if _is_optimizer(saved) else Part.MODEL, "", saved)]
     keys = [key for key in saved if isinstance(key, str)]
@@ -109,10 +102,15 @@ def _roots(saved: Any) -> list[Root]:
     if any(part is Part.MODEL for part, _, _ in roots):
         return roots
     # With nothing called a model, the tensors that are nothing else are the model.
-    weights = {root: value for part, root, value in roots if part is Part.OTHER and _holds_weights(value)}
-    rest = [found for found in roots if found[0] is not Part.OTHER or found[1] not in weights]
-    if len(weights) == 1 and not isinstance(only := next(iter(weights.items()))[1], Tensor):
-        return [(Part.MODEL, next(iter(weights)), only), *rest]
+    weights: dict[str, Any] = {}
+    rest = []
+    for part, root, value in roots:
+        if part is Part.OTHER and root not in weights and _holds_weights(value):
+            weights[root] = value
+        else:
+            rest.append((part, root, value))
+    if len(weights) == 1 and not any(isinstance(value, Tensor) for value in weights.values()):
+        return [(Part.MODEL, *weights.popitem()), *rest]
     return [(Part.MODEL, "", weights), *rest]
 
 
@@ -165,11 +163,7 @@ def _is_optimizer(value: Any) -> bool:
 
 def _holds_weights(value: Any, depth: int = 0) -> bool:
     if isinstance(value, Opaque):
-        return (
-            _holds_weights(value.state, depth + 1)
-            if depth < 8 and not _is_module(value)
-            else _is_module(value)
-        )
+        return _holds_weights(value.state, depth + 1) if depth < 8 and not _is_module(value) else _is_module(value)
     if isinstance(value, dict | list) and depth < 4:
         values = value.values() if isinstance(value, dict) else value
         return any(_holds_weights(inner, depth + 1) for inner in itertools.islice(values, 16))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import xxhash
 
-from samerun.formats.damage import Malformed
+from samerun.formats.damage import Malformed, past_limit
 from samerun.formats.dtypes import ITEM_SIZES, STRUCT_CODES
 from samerun.formats.span import BLOCK, Span
 
@@ -96,12 +96,7 @@ class Stored(Tensor):
     __slots__ = ("first", "span", "strides")
 
     def __init__(
-        self,
-        dtype: str,
-        shape: Iterable[int],
-        span: Span,
-        first: int = 0,
-        strides: Iterable[int] | None = None,
+        self, dtype: str, shape: Iterable[int], span: Span, first: int = 0, strides: Iterable[int] | None = None
     ) -> None:
         super().__init__(dtype, shape)
         self.span, (self.first,), self.strides = span, sizes([first]), None
@@ -113,7 +108,7 @@ class Stored(Tensor):
         if self.count and (first + reach) * self.itemsize > span.size:
             raise Malformed(f"a tensor of shape {list(self.shape)} does not fit its {span.size:,} bytes")
         if self.nbytes > max(span.size, MAX_EXPANDED):
-            raise Malformed(f"a tensor declares {self.nbytes:,} bytes but stores {span.size:,}")
+            raise past_limit(span.name, f"expands {span.size:,} bytes into a tensor of more than 256 MiB")
 
     @property
     def identity(self) -> Hashable:

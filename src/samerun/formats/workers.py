@@ -11,9 +11,7 @@ MAX_THREADS = 4
 WORTH_A_THREAD = 1 << 20
 
 
-def spread(
-    work: Callable[[Item], Result], items: Sequence[Item], size: Callable[[Item], int]
-) -> list[Result]:
+def spread(work: Callable[[Item], Result], items: Sequence[Item], size: Callable[[Item], int]) -> list[Result]:
     """`work` on each item, in order. Small items stay in this thread, where they cost less."""
     pool = ThreadPoolExecutor(min(MAX_THREADS, os.cpu_count() or 1))
     try:

@@ -110,9 +110,7 @@ def render_comparison(result: Comparison) -> str:
     )
     if result.verdict == "same":
         close = f"{result.within_tolerance:,} only within the tolerance"
-        headline = (
-            f"{_headline('SAME', 'green')} {compared}, {close if result.within_tolerance else 'bit for bit'}"
-        )
+        headline = f"{_headline('SAME', 'green')} {compared}, {close if result.within_tolerance else 'bit for bit'}"
     elif result.verdict == "different":
         count = counted(len(result.differences), "difference")
         headline = f"{_headline('DIFFERENT', 'red')} {count}, after comparing {compared}"
@@ -142,9 +140,7 @@ def _headline(words: str, colour: str) -> str:
 
 def _line(text: str) -> str:
     """Text from a file can neither drive the terminal nor pass for a line of the report."""
-    return printable(text if len(text) <= LONGEST_LINE else f"{text[:200]}...{text[-90:]}").replace(
-        "\n", "\\n"
-    )
+    return printable(text if len(text) <= LONGEST_LINE else f"{text[:200]}...{text[-90:]}").replace("\n", "\\n")
 
 
 def _rows(label: str, lines: Iterable[str], colour: str | None = None) -> Iterator[str]:
@@ -154,11 +150,7 @@ def _rows(label: str, lines: Iterable[str], colour: str | None = None) -> Iterat
 
 
 def _first_few(lines: list[str], most: int = MOST_OF_A_KIND) -> list[str]:
-    return (
-        lines
-        if len(lines) <= most + 1
-        else [*lines[:most], f"and {len(lines) - most:,} more; --json lists all"]
-    )
+    return lines if len(lines) <= most + 1 else [*lines[:most], f"and {len(lines) - most:,} more; --json lists all"]
 
 
 def _some(names: list[str]) -> str:
@@ -168,10 +160,7 @@ def _some(names: list[str]) -> str:
 def _pairs(values: Mapping[str, object]) -> str:
     known = {name: value for name, value in values.items() if value is not None}
     return _some(
-        [
-            f"{name} {value:.6g}" if isinstance(value, float) else f"{name} {value}"
-            for name, value in known.items()
-        ]
+        [f"{name} {value:.6g}" if isinstance(value, float) else f"{name} {value}" for name, value in known.items()]
     )
 
 

@@ -28,9 +28,7 @@ def mapped(state: State, key_map: Mapping[str, str]) -> State:
     if not key_map:
         return state
     dotted = {f"{old.strip('.')}.": f"{new.strip('.')}.".lstrip(".") for old, new in key_map.items()}
-    pattern = re.compile(
-        r"(?<![^.])(" + "|".join(map(re.escape, sorted(dotted, key=len, reverse=True))) + ")"
-    )
+    pattern = re.compile(r"(?<![^.])(" + "|".join(map(re.escape, sorted(dotted, key=len, reverse=True))) + ")")
 
     def rewrite(key: str, root: str) -> str:
         # The part's own name goes only where the map gives it back: `model.=` means a prefix inside it.
@@ -41,9 +39,7 @@ def mapped(state: State, key_map: Mapping[str, str]) -> State:
     result = State()
     for key, entry in state.items():
         if entry.part is Part.OPTIMIZER and MEMBER_KEY.fullmatch(key) and not str(entry.leaf).isdigit():
-            entry = Entry(
-                entry.part, entry.saved_as, rewrite(f"model.{entry.leaf}", "model.")[len("model.") :]
-            )
+            entry = Entry(entry.part, entry.saved_as, rewrite(f"model.{entry.leaf}", "model.")[len("model.") :])
         new_key = rewrite(key, f"{entry.part}.")
         put(result, new_key, entry if new_key == key else Entry(entry.part, new_key, entry.leaf))
     return result
@@ -56,13 +52,8 @@ def aligned(a: State, b: State, notes: list[str]) -> tuple[State, State]:
     # One format's flat keys may have hidden the parts that the other's nesting shows.
     unpaired = {entry.saved_as: key for key, entry in a.items() if key not in b}
     for key in [key for key, entry in b.items() if key not in a and entry.saved_as in unpaired]:
-        if (twin := unpaired.pop(b[key].saved_as, None)) and Part.OPTIMIZER not in (
-            a[twin].part,
-            b[key].part,
-        ):
-            side, old, new, part = (
-                (a, twin, key, b[key].part) if len(key) < len(twin) else (b, key, twin, a[twin].part)
-            )
+        if (twin := unpaired.pop(b[key].saved_as, None)) and Part.OPTIMIZER not in (a[twin].part, b[key].part):
+            side, old, new, part = (a, twin, key, b[key].part) if len(key) < len(twin) else (b, key, twin, a[twin].part)
             entry = side.pop(old)
             side[new] = Entry(part, entry.saved_as, entry.leaf)
     return a, b
@@ -82,9 +73,7 @@ def _named_like(own: State, other: State, side: str, notes: list[str]) -> State:
         names |= {(name, index): parameter for index, parameter in guess.items()}
         notes.append(f"{side} keeps {name} state by index. It was matched to names by {basis}.")
         if fitting and fitting[-1][1] != guess:
-            notes.append(
-                f"The model's order would fit as well, and differs. {side} does not record which is right."
-            )
+            notes.append(f"The model's order would fit as well, and differs. {side} does not record which is right.")
     return with_parameter_names(own, names) if names else own
 
 
@@ -100,9 +89,7 @@ class Optimizer:
 
     @property
     def is_indexed(self) -> bool:
-        return all(
-            parameter.isdecimal() and len(parameter) < 19 for parameter in [*self.members, *self.shapes]
-        )
+        return all(parameter.isdecimal() and len(parameter) < 19 for parameter in [*self.members, *self.shapes])
 
     def fits(self, names: dict[str, str], weights: dict[str, Shape]) -> bool:
         return all(self.shapes.get(index, set()) <= {weights.get(name)} for index, name in names.items())
@@ -123,9 +110,7 @@ def _optimizers(state: State) -> dict[str, Optimizer]:
 def _guesses(indexed: Optimizer, named: Optimizer, model: list[str]) -> Iterator[tuple[str, dict[str, str]]]:
     places = {name: place for place, name in enumerate(model)}
     groups = named.groups.values() or [list(named.shapes)]
-    in_model_order = [
-        name for group in groups for name in sorted(group, key=lambda name: places.get(name, 0))
-    ]
+    in_model_order = [name for group in groups for name in sorted(group, key=lambda name: places.get(name, 0))]
     if indexed.members and len(indexed.members) == len(named.members):
         yield "place in param_groups, as torch does", dict(zip(indexed.members, named.members, strict=True))
         yield "the order of the model", dict(zip(indexed.members, in_model_order, strict=True))
@@ -164,9 +149,7 @@ def without_lone_config(own: State, other: State, side: str, notes: list[str]) -
 
     mine, theirs = ({root(key) for key in state if state[key].part is Part.CONFIG} for state in (own, other))
     if mine - theirs:
-        notes.append(
-            f"Configuration that only {side} has was not compared: {', '.join(sorted(mine - theirs))}."
-        )
+        notes.append(f"Configuration that only {side} has was not compared: {', '.join(sorted(mine - theirs))}.")
     return {
         key: entry
         for key, entry in own.items()

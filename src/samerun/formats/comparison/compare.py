@@ -19,9 +19,7 @@ from samerun.formats.tensors import Tensor
 from samerun.formats.workers import spread
 from samerun.text import counted
 
-COUNTER = re.compile(
-    r"(^|[._])(steps?|epoch|iter|iteration|iter_num|count|updates|tracked|samples|ready|completed)$"
-)
+COUNTER = re.compile(r"(^|[._])(steps?|epoch|iter|iteration|iter_num|count|updates|tracked|samples|ready|completed)$")
 SAMPLED = 256
 
 
@@ -88,10 +86,7 @@ class Diff:
     def differences(self) -> Iterator[Difference]:
         unequal = unequal_keys(self.tensors)
         changes = self.explain([key for key in self.tensors if key in unequal])
-        missing, extra = (
-            [key for key in self.a if key not in self.b],
-            [key for key in self.b if key not in self.a],
-        )
+        missing, extra = ([key for key in self.a if key not in self.b], [key for key in self.b if key not in self.a])
         changes |= {moved.key: moved for moved in self.moves([*changes, *missing], [*changes, *extra])}
         for own, other, side in ((self.a, self.b, "B"), (self.b, self.a, "A")):
             for broken in ties.broken_ties(own, other, side, set(changes)):
@@ -128,9 +123,7 @@ class Diff:
         from samerun.formats.comparison.explanations import explain
 
         found = spread(
-            lambda key: explain(key, *self.tensors[key], self.tolerance),
-            keys,
-            lambda k: self.tensors[k][0].nbytes,
+            lambda key: explain(key, *self.tensors[key], self.tolerance), keys, lambda k: self.tensors[k][0].nbytes
         )
         self.close += found.count(None)
         return {difference.key: difference for difference in found if difference}
@@ -171,9 +164,7 @@ def _unpaired(kind: Kind, keys: list[str], own: State, other: State) -> Iterator
             yield from (Difference(kind, key, _described(key, own[key].leaf)) for key in members)
         else:
             tensors = sum(isinstance(own[key].leaf, Tensor) for key in members)
-            yield Difference(
-                kind, root, f"{counted(tensors, 'tensor')}, {counted(len(members) - tensors, 'scalar')}"
-            )
+            yield Difference(kind, root, f"{counted(tensors, 'tensor')}, {counted(len(members) - tensors, 'scalar')}")
 
 
 def _is_count(key: str, tensor: Tensor) -> bool:
@@ -209,14 +200,10 @@ def _hints(a: State, b: State, found: Iterable[Difference]) -> list[str]:
     hints = []
     if ours != theirs and Part.MODEL in ours & theirs:
         lone = ", ".join(part for part in Part if part in ours ^ theirs)
-        hints.append(
-            f"Only one side has these parts: {lone}. To compare the weights alone, pass --only model."
-        )
+        hints.append(f"Only one side has these parts: {lone}. To compare the weights alone, pass --only model.")
     rules = {_rule(change.key, change.other_key or "") for change in found if change.kind is Kind.RENAMED}
     if 0 < len(rules) <= 4:
-        hints.append(
-            f"If the new names are meant, pass {' '.join(f'--map {rule}' for rule in sorted(rules))}"
-        )
+        hints.append(f"If the new names are meant, pass {' '.join(f'--map {rule}' for rule in sorted(rules))}")
     return hints
 
 

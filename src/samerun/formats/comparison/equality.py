@@ -9,9 +9,7 @@ STRETCH = 64 << 20
 Pair = tuple[Tensor, Tensor]
 
 
-def paired_blocks(
-    a: Tensor, b: Tensor, start: int = 0, stop: int | None = None
-) -> Iterator[tuple[bytes, bytes]]:
+def paired_blocks(a: Tensor, b: Tensor, start: int = 0, stop: int | None = None) -> Iterator[tuple[bytes, bytes]]:
     step, stop = max(a.block_count, b.block_count), a.count if stop is None else min(stop, a.count)
     for first in range(start, stop, step):
         last = min(first + step, stop)
@@ -42,9 +40,7 @@ def unequal_keys(pairs: dict[str, Pair]) -> set[str]:
 
     def compare(stretch: tuple[str, int, int]) -> None:
         key, start, stop = stretch
-        if key not in unequal and any(
-            ours != theirs for ours, theirs in paired_blocks(*pairs[key], start, stop)
-        ):
+        if key not in unequal and any(ours != theirs for ours, theirs in paired_blocks(*pairs[key], start, stop)):
             unequal.add(key)
 
     spread(compare, stretches, lambda stretch: (stretch[2] - stretch[1]) * pairs[stretch[0]][0].itemsize)

@@ -76,9 +76,7 @@ def _measure(a: Tensor, b: Tensor, tolerance: Tolerance) -> Measure:
             else:
                 differs = (x != y) & ((x == x) | (y == y))
             is_complex = a.dtype.startswith("complex")
-            found.differing += int(
-                numpy.count_nonzero(differs.reshape(-1, 2).any(1) if is_complex else differs)
-            )
+            found.differing += int(numpy.count_nonzero(differs.reshape(-1, 2).any(1) if is_complex else differs))
             _measure_gaps(found, x, y, differs, tolerance)
     return found
 
@@ -105,9 +103,7 @@ def _cast(key: str, a: Tensor, b: Tensor, found: Measure, amount: str) -> Differ
         # Any small number rounds to zero, and one or two may round to each other by chance.
         if is_floating(a.dtype) and found.differing > 2 and not found.is_zeroed:
             for dtype in (dtype for dtype in narrower if _rounds(a, b, dtype)):
-                return Difference(
-                    Kind.CAST, key, f"rounded to {dtype} and back; {amount}", exact_rounding=True
-                )
+                return Difference(Kind.CAST, key, f"rounded to {dtype} and back; {amount}", exact_rounding=True)
         return None
     if not found.differing:
         how = "every value is kept"
@@ -133,11 +129,7 @@ def _resized(key: str, a: Tensor, b: Tensor) -> Difference | None:
     shapes = f"{list(a.shape)} became {list(b.shape)}"
     if a.count == b.count:
         is_same = equal(views.reshaped(b, a.shape), a)
-        return (
-            Difference(Kind.RESHAPED, key, f"{shapes}, with the elements in the same order")
-            if is_same
-            else None
-        )
+        return Difference(Kind.RESHAPED, key, f"{shapes}, with the elements in the same order") if is_same else None
     small, large = sorted((a, b), key=lambda tensor: tensor.count)
     fits = len(a.shape) == len(b.shape) and all(map(operator.le, small.shape, large.shape))
     if small.count and equal((views.corner if fits else views.reshaped)(large, small.shape), small):
@@ -149,9 +141,7 @@ def _resized(key: str, a: Tensor, b: Tensor) -> Difference | None:
 def _out_of_order(key: str, a: Tensor, b: Tensor) -> Difference | None:
     layouts = [(a, b, axis, f"along dimension {axis}") for axis in range(len(a.shape))]
     if len(a.shape) > 1:
-        layouts.append(
-            (views.reshaped(a, (a.count,)), views.reshaped(b, (a.count,)), 0, "of the flat tensor")
-        )
+        layouts.append((views.reshaped(a, (a.count,)), views.reshaped(b, (a.count,)), 0, "of the flat tensor"))
     for count in range(2, MAX_SHARDS + 1):
         for ours, theirs, axis, where in layouts:
             for lengths in _splits(ours.shape[axis], count):

@@ -68,9 +68,7 @@ def read_torch(members: dict[str, Span], folder: str, reading: Reading) -> Any:
     def locate(key: str, size: int) -> Span:
         record = members.get(f"{folder}/data/{key}")
         if record is None or record.size < size:
-            raise Malformed(
-                f"storage {key} should have {size:,} bytes but has {record.size if record else 0:,}"
-            )
+            raise Malformed(f"storage {key} should have {size:,} bytes but has {record.size if record else 0:,}")
         return record
 
     if (order := members.get(f"{folder}/byteorder")) and order.read(0, 8) == b"big":

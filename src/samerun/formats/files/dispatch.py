@@ -55,6 +55,8 @@ def read_file(span: Span, reading: Reading) -> Any:
 def read_json(span: Span) -> Any:
     if span.size > MAX_JSON:
         raise past_limit(span.name, "is more than 100 MiB of JSON")
+    if not span.size:
+        raise unrecognised(span)
     with parsing(span.name, "JSON file"):
         # Not msgspec, which refuses the NaN and Infinity that trainers write.
         return json.loads(span.whole())
@@ -67,15 +69,11 @@ def unrecognised(span: Span) -> SamerunError:
     if head.startswith(b"version https://git-lfs"):
         problem = f"{span.name} is a Git LFS pointer, not the file that it stands for."
         return SamerunError("lfs-pointer", problem, "Run `git lfs pull` in its repository.")
-    return _not_a_checkpoint(
-        span, "text" if head.isascii() and head.decode().split() and 0 not in head else ""
-    )
+    return _not_a_checkpoint(span, "text" if head.isascii() and head.decode().split() and 0 not in head else "")
 
 
 def _not_a_checkpoint(span: Span, what: str) -> SamerunError:
-    problem = (
-        f"{span.name} is {what + ', ' if what else ''}not a checkpoint in any format that samerun reads."
-    )
+    problem = f"{span.name} is {what + ', ' if what else ''}not a checkpoint in any format that samerun reads."
     advice = "It reads torch.save, safetensors, pickle and numpy files, and the folders of common trainers."
     return SamerunError("unknown-format", problem, advice)
 

@@ -70,9 +70,7 @@ def load_pickle(span: Span, reading: Reading, locate: Callable[[Any, int], Span]
             with reading.unwrapping():
                 return load_pickles(as_span(args[0]), reading)
         if name.endswith(".NumpyArrayWrapper"):
-            raise SamerunError(
-                "unknown-format", f"{span.name} is a joblib file, which samerun does not read."
-            )
+            raise SamerunError("unknown-format", f"{span.name} is a joblib file, which samerun does not read.")
         return Opaque(name, args)
 
     return Unpickler(span, call, persistent).load()
@@ -97,9 +95,7 @@ def _load_legacy(span: Span, reading: Reading) -> Any:
         _, span = load_pickle(span, reading)
     # Storages follow the pickle that refers to them, so their offsets are filled in afterwards.
     storages: dict[str, Span] = {}
-    value, rest = load_pickle(
-        span, reading, lambda key, size: storages.setdefault(key, Span(span.source, 0, size))
-    )
+    value, rest = load_pickle(span, reading, lambda key, size: storages.setdefault(key, Span(span.source, 0, size)))
     keys, rest = load_pickle(rest, reading)
     if sorted(map(text, keys)) != sorted(storages):
         raise Malformed("its list of storages is not those that it uses")
@@ -111,9 +107,7 @@ def _load_legacy(span: Span, reading: Reading) -> Any:
 
 def _latin1(value: Any, reading: Reading) -> Any:
     if isinstance(value, LongText):
-        return reading.unpack(
-            part.encode("latin1") for part in codecs.iterdecode(value.span.blocks(), "utf-8")
-        )
+        return reading.unpack(part.encode("latin1") for part in codecs.iterdecode(value.span.blocks(), "utf-8"))
     return value.encode("latin1")
 
 

@@ -30,9 +30,7 @@ def read_safetensors(span: Span, reading: Reading) -> dict[str, Stored]:
     for name, entry in sorted(entries.items(), key=lambda item: item[1].data_offsets):
         start, stop = entry.data_offsets
         if start != covered:
-            slug, verb = (
-                ("overlapping", "overlaps") if start < covered else ("uncovered", "leaves a gap after")
-            )
+            slug, verb = ("overlapping", "overlaps") if start < covered else ("uncovered", "leaves a gap after")
             raise Damaged(f"{slug}-shards", f"In {span.name}, {name} {verb} the tensor before it.")
         if entry.dtype not in SAFETENSORS:
             raise Malformed(f"{name} has the unknown dtype {entry.dtype}")

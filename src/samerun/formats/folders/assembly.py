@@ -69,26 +69,20 @@ def _read_sharded(folder: Path, names: set[str]) -> Checkpoint:
     if dcp.matches(folder):
         return dcp.read(folder)
     if any(name.endswith(".distcp") for name in names):
-        raise Damaged(
-            "missing-shard", f"{folder} has DCP shards but no .metadata.", "The save did not finish."
-        )
+        raise Damaged("missing-shard", f"{folder} has DCP shards but no .metadata.", "The save did not finish.")
     if zero.matches(folder):
         return zero.read(folder)
     checkpoint = Checkpoint("folder")
     if "latest" in names and (folder / "latest").is_file() and any(folder.glob("*/*_states.pt")):
         tag = checkpoint.open(folder, "latest").read(0, 255).decode(errors="replace").strip()
         if not (folder / tag).is_dir() or Path(tag).name != tag or tag in ("", ".."):
-            raise Damaged(
-                "missing-shard", f"{folder / 'latest'} names {tag!r}, which is no folder beside it."
-            )
+            raise Damaged("missing-shard", f"{folder / 'latest'} names {tag!r}, which is no folder beside it.")
         checkpoint = read_folder(folder / tag, MAX_DEPTH)
         checkpoint.notes.append(f"Read {tag}, which `latest` names.")
         if "trainer_state.json" in names and any(map(WEIGHTS.match, names)):
             checkpoint.state["master_weights"] = checkpoint.state.pop("model", None)
     elif any(name.endswith("_model_states.pt") for name in names):
-        checkpoint.notes.append(
-            "Model-parallel DeepSpeed shards are read file by file, and not put together."
-        )
+        checkpoint.notes.append("Model-parallel DeepSpeed shards are read file by file, and not put together.")
     return checkpoint
 
 
@@ -155,9 +149,7 @@ def _against_index(shard: str, held: set[str], listed: set[str], earlier: dict[s
         "overlapping-shards": (held & earlier.keys(), "holds {}, which another shard holds too"),
         "wrong-shard": (held - listed - earlier.keys(), "holds {}, which the index does not place in it"),
     }
-    return [
-        Finding(slug, f"{shard} {say.format(min(keys))}.") for slug, (keys, say) in problems.items() if keys
-    ]
+    return [Finding(slug, f"{shard} {say.format(min(keys))}.") for slug, (keys, say) in problems.items() if keys]
 
 
 def _missing_parts(checkpoint: Checkpoint, folder: Path, names: set[str], has_weights: bool) -> list[Finding]:
@@ -172,9 +164,7 @@ def _missing_parts(checkpoint: Checkpoint, folder: Path, names: set[str], has_we
         needed = {"optimizer"}
     is_trained = checkpoint.format in (TRAINER, "Accelerate", "PEFT")
     missing = sorted(needed - stems) + (["model"] if is_trained and not has_weights else [])
-    ranks = {
-        int(found[1]) for name in names if (found := re.match(r"(?:rng_state|random_states)_(\d+)\.", name))
-    }
+    ranks = {int(found[1]) for name in names if (found := re.match(r"(?:rng_state|random_states)_(\d+)\.", name))}
     if ranks:
         checkpoint.about["world_size"] = max(ranks) + 1
         missing += [f"RNG state of rank {rank}" for rank in range(len(ranks)) if rank not in ranks]

@@ -88,9 +88,7 @@ class Shards:
 
     def tensor(self, key: str, entry: dict[str, Any]) -> Tensor:
         properties, shape = entry["properties"].state, sizes(entry["size"])
-        dtype = (properties["dtype"] if isinstance(properties, dict) else properties[0]).removeprefix(
-            "torch."
-        )
+        dtype = (properties["dtype"] if isinstance(properties, dict) else properties[0]).removeprefix("torch.")
         chunks = ((sizes(chunk.state["offsets"]), sizes(chunk.state["sizes"])) for chunk in entry["chunks"])
         pieces = sorted(piece for piece in chunks if math.prod(piece[1]))
         _check_cover(key, shape, pieces)

@@ -36,16 +36,12 @@ def attach_manifest(checkpoint: Checkpoint, path: Path) -> None:
                 for block in scratch.open(folder, name).blocks():
                     digest.update(block)
                 if digest.hexdigest() != expected.lower():
-                    yield Finding(
-                        "wrong-digest", f"{name} does not have the SHA-256 that the manifest lists."
-                    )
+                    yield Finding("wrong-digest", f"{name} does not have the SHA-256 that the manifest lists.")
         yield from scratch.faults
 
     if digests:
         checkpoint.verify = verify
-        checkpoint.unlisted = sorted(
-            {str(file.relative_to(folder)) for file in checkpoint.files} - digests.keys()
-        )
+        checkpoint.unlisted = sorted({str(file.relative_to(folder)) for file in checkpoint.files} - digests.keys())
 
 
 def _read_digests(span: Span, own_name: str) -> dict[str, str]:

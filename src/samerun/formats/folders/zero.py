@@ -58,9 +58,7 @@ class Engine:
         model = dict(saved["module"] or {})
         checkpoint.state = {"model": model}
         skipped = LAYOUT.union(ABOUT)
-        checkpoint.state |= {
-            key: saved[key] for key in saved if key not in skipped and saved[key] is not None
-        }
+        checkpoint.state |= {key: saved[key] for key in saved if key not in skipped and saved[key] is not None}
         if not self.groups:
             return
         with checkpoint.noting_damage():
@@ -74,9 +72,7 @@ class Engine:
             model |= {name: state.pop(WEIGHTS) for name, state in slots.items()}
             # Stage 3 may cut a group into several, and then which parameter has which settings is lost.
             if len(settings) == len(self.groups):
-                settings = [
-                    own | {"params": list(names)} for own, names in zip(settings, self.groups, strict=True)
-                ]
+                settings = [own | {"params": list(names)} for own, names in zip(settings, self.groups, strict=True)]
             checkpoint.state["optimizer"] = {"state": slots, "param_groups": settings}
             if optimizer.get("dynamic_loss_scale"):
                 checkpoint.state["scaler"] = optimizer["loss_scaler"]
@@ -93,21 +89,17 @@ class Engine:
         ranks = self.load_ranks("zero_pp_rank_{}_mp_rank_00_model_states.pt", self.saved["dp_world_size"])
         self.expect_one_step([rank["global_steps"] for rank in ranks])
         return {
-            name: reshaped(
-                _end_to_end([rank["frozen_param_fragments"][name] for rank in ranks]), sizes(shape)
-            )
+            name: reshaped(_end_to_end([rank["frozen_param_fragments"][name] for rank in ranks]), sizes(shape))
             for name, shape in (self.saved.get("frozen_param_shapes") or {}).items()
         }
 
     def read_shards(self) -> tuple[Slots, Any, Any]:
         prefix = "bf16_" if any(self.folder.glob("bf16_*_optim_states.pt")) else ""
         template = prefix + "zero_pp_rank_{}_mp_rank_00_optim_states.pt"
-        ranks = [
-            rank["optimizer_state_dict"] for rank in self.load_ranks(template, self.saved["dp_world_size"])
-        ]
-        inner = [
-            rank["optimizer_state_dict" if self.is_stage_3 else "base_optimizer_state"] for rank in ranks
-        ]
+        ranks = [rank["optimizer_state_dict"] for rank in self.load_ranks(template, self.saved["dp_world_size"])]
+        inner = [rank["optimizer_state_dict" if self.is_stage_3 else "base_optimizer_state"] for rank in ranks]
+        # An elastic checkpoint has only a list of each group's state.
+        inner = [{"state": dict(enumerate(own)), "param_groups": []} if isinstance(own, list) else own for own in inner]
         masters = "fp32_flat_groups" if self.is_stage_3 else "single_partition_of_fp32_groups"
         paddings = ranks[0].get("param_alignment_paddings")
         slots: Slots = {name: {} for group in self.groups for name in group}
@@ -127,14 +119,14 @@ class Engine:
                     values = _split_flat(parts, shapes, paddings[index] if paddings else [0] * len(shapes))
                 for name, value in values.items():
                     slots[name][slot] = value
-            _expect_rank_order([rank.get("param_slice_mappings") for rank in ranks], index, list(shapes))
+            # With this option, the ranks' own records of what they hold are in another order than the data.
+            if not self.saved.get("ds_config", {}).get("zero_optimization", {}).get("round_robin_gradients"):
+                _expect_rank_order([rank.get("param_slice_mappings") for rank in ranks], index, list(shapes))
         return slots, ranks[0], inner[0]["param_groups"]
 
     def read_universal(self) -> tuple[Slots, Any, Any]:
         optimizer, slots = self.load("zero/optimizer_state.pt"), {}
-        shapes = {
-            name: (index, shape) for index, group in enumerate(self.groups) for name, shape in group.items()
-        }
+        shapes = {name: (index, shape) for index, group in enumerate(self.groups) for name, shape in group.items()}
         found = {file.stem for file in self.folder.glob("zero/*/*.pt")}
         for name, (index, shape) in shapes.items():
             state = {}
@@ -144,9 +136,7 @@ class Engine:
                 if slot != "step" and value.count != math.prod(shape):
                     raise Damaged("wrong-shard", f"zero/{name}/{slot}.pt is not of shape {list(shape)}.")
                 state[slot] = value if slot == "step" else reshaped(value, shape)
-            if self.is_stage_3 and "step" in (
-                own := optimizer["optimizer_state_dict"]["state"].get(index, {})
-            ):
+            if self.is_stage_3 and "step" in (own := optimizer["optimizer_state_dict"]["state"].get(index, {})):
                 state["step"] = own["step"]
             slots[name] = state
         # Copies of frozen weights and buffers, which the model's file also has.
@@ -190,9 +180,7 @@ def _expect_rank_order(mappings: list[Any], index: int, names: list[str]) -> Non
     held = [sorted(places[name] for name in own[index] if name in places) for own in mappings if own]
     order = [place for own in held for place in own]
     if order != sorted(order):
-        raise Damaged(
-            "wrong-shard", "Its optimizer shards are not under the names of the ranks that wrote them."
-        )
+        raise Damaged("wrong-shard", "Its optimizer shards are not under the names of the ranks that wrote them.")
 
 
 def _widened(weight: Any) -> Any:

@@ -92,9 +92,7 @@ def inspect_checkpoint(path: str | os.PathLike[str], *, quick: bool = False) -> 
     if checkpoint.unlisted:
         report.notes.append(f"The manifest has no digest of {', '.join(checkpoint.unlisted[:5])}.")
     if all(fault.slug == "credential" for fault in report.faults):
-        report.integrity = (
-            "verified" if checkpoint.verify and not (quick or checkpoint.unlisted) else "unverified"
-        )
+        report.integrity = "verified" if checkpoint.verify and not (quick or checkpoint.unlisted) else "unverified"
     return report
 
 

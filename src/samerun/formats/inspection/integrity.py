@@ -28,9 +28,7 @@ def failed_checksums(checksums: list[Checksum]) -> Iterator[Finding]:
 
     for checksum, is_sound in zip(checksums, spread(holds, checksums, lambda c: c.span.size), strict=True):
         if not is_sound:
-            message = (
-                f"{checksum.member} in {checksum.span.name} fails its CRC, which torch.load does not check."
-            )
+            message = f"{checksum.member} in {checksum.span.name} fails its CRC, which torch.load does not check."
             yield Finding("bad-crc", message)
 
 
@@ -56,20 +54,19 @@ def unfit_optimizer_state(state: State) -> Iterator[Finding]:
     by_name = {key.partition(".")[2]: weight for key, weight in reversed(weights.items())}
     members, by_index = defaultdict(set), defaultdict[tuple[str, str], dict[str, Shape]](dict)
     for key, entry in state.items():
-        if entry.part is Part.OPTIMIZER and (member := MEMBER_KEY.fullmatch(key)):
+        # An optimizer that was pickled whole lists the tensors themselves.
+        if entry.part is Part.OPTIMIZER and isinstance(entry.leaf, str) and (member := MEMBER_KEY.fullmatch(key)):
             members[member["optimizer"]].add(entry.leaf)
     has_model = any(state[key].part is Part.MODEL for key in weights)
     for key, tensor in tensors_of(state, Part.OPTIMIZER).items():
         if not (found := STATE_KEY.fullmatch(key)) or found["slot"] not in PARAMETER_SHAPED:
             continue
         optimizer, parameter, slot = found.groups()
-        if optimizer in members and parameter not in members[optimizer] and parameter.isdigit():
+        if members[optimizer] and parameter not in members[optimizer] and parameter.isdigit():
             yield _unfit(key, "belongs to no parameter group")
         elif parameter in by_name and not parameter.isdigit():
             if tensor.shape != by_name[parameter].shape:
-                yield _unfit(
-                    key, f"is {list(tensor.shape)}, but its parameter is {list(by_name[parameter].shape)}"
-                )
+                yield _unfit(key, f"is {list(tensor.shape)}, but its parameter is {list(by_name[parameter].shape)}")
         elif has_model and not parameter.isdigit() and by_name.keys() & members[optimizer]:
             yield _unfit(key, "names no parameter of the model")
         elif has_model:
@@ -108,6 +105,4 @@ def credentials(leaves: Iterable[tuple[str, Leaf]]) -> Iterator[Finding]:
         else:
             kind = credential_in(key, leaf)
         if kind:
-            yield Finding(
-                "credential", f"{key} holds a credential ({kind}). Revoke it if the file was shared."
-            )
+            yield Finding("credential", f"{key} holds a credential ({kind}). Revoke it if the file was shared.")

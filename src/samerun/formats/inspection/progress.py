@@ -10,7 +10,7 @@ from samerun.formats.parts import Part
 
 STEP_NAMES = (
     *("global_step", "global_steps", "step", "steps", "iter_num", "iteration", "iter", "it", "num_updates"),
-    *("train_step", "current_step", "completed_steps", "num_timesteps"),
+    *("train_step", "current_step", "completed_steps"),
 )
 
 
@@ -56,23 +56,17 @@ def step_findings(state: State, kind: str, ranks: int) -> Iterator[tuple[Finding
     updated = max(next(iter(updates.values())))
     # A gradient scaler skips updates, so the optimizer may lag.
     may_lag = any(
-        entry.part is Part.SCALER or (key == "training_args.fp16" and entry.leaf)
-        for key, entry in state.items()
+        entry.part is Part.SCALER or (key == "training_args.fp16" and entry.leaf) for key, entry in state.items()
     )
-    if (
-        "skipped_steps" in state
-        and isinstance(skipped := state["skipped_steps"].leaf, int)
-        and step is not None
-    ):
+    if "skipped_steps" in state and isinstance(skipped := state["skipped_steps"].leaf, int) and step is not None:
         step, may_lag = step - skipped, False
+        # DeepSpeed's mixed precision without ZeRO makes the optimizer's state by taking a step.
+        step += kind == "DeepSpeed" and updated == step + 1
     is_known = kind.startswith(("Hugging Face", "Lightning", "DeepSpeed"))
     if step is not None and step != updated and not (may_lag and updated < step):
         is_accumulated = updated > 0 and step % updated == 0
         if is_known or not (abs(step - updated) <= 1 or is_accumulated):
-            yield (
-                mixed_steps({"the run's counter": step, "the optimizer": updated}),
-                is_known or kind == "folder",
-            )
+            yield (mixed_steps({"the run's counter": step, "the optimizer": updated}), is_known or kind == "folder")
     if scheduled is not None and not may_lag and "scheduler.patience" not in state:
         # Trainer steps its scheduler with each update. Others may do so once an epoch, and so lag.
         is_ahead = scheduled > updated * ranks + (kind != "Accelerate")

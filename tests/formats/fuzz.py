@@ -1,0 +1,73 @@
+"""Fuzz the parsers, and `inspect` and `diff` behind them. Not run by pytest; it needs atheris.
+
+    python tests/formats/write_checkpoints.py REAL
+    python tests/formats/fuzz.py REAL TARGET -max_total_time=60
+
+TARGET is a file in REAL, such as `complete.pt` (the pickle inside it is mutated) or `dcp-2/.metadata`,
+or `files` for whole files. Any exception but a SamerunError is a bug, as is a slow or a large run.
+"""
+
+import contextlib
+import shutil
+import sys
+import tempfile
+import zipfile
+from pathlib import Path
+
+import atheris
+
+with atheris.instrument_imports(include=["samerun"]):
+    from samerun import SamerunError, diff_checkpoints, inspect_checkpoint
+    from samerun.formats.comparison import explanations  # noqa: F401
+    from samerun.reports.checkpoints import render_comparison, render_inspection, write_json
+
+SMALL = 20_000
+
+
+def pickle_inside(archive_path):
+    """The archive's pickle, and a function that puts another in its place with a CRC to match."""
+    with zipfile.ZipFile(archive_path) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    (pickled,) = (name for name in members if name.endswith("/data.pkl"))
+
+    def write(data):
+        with zipfile.ZipFile(archive_path, "w") as archive:
+            for name, content in (members | {pickled: data}).items():
+                archive.writestr(name, content)
+
+    return members[pickled], write
+
+
+def main(real, target, options, scratch):
+    if target == "files":
+        original, subject = real / "legacy.pt", scratch / "file"
+        files = [file for file in real.glob("*.*") if file.is_file()] + list(real.glob("*/*.safetensors"))
+        seeds, write = [file.read_bytes() for file in files], subject.write_bytes
+    else:
+        top, _, inner = target.partition("/")
+        original = real / top
+        subject = Path((shutil.copytree if inner else shutil.copy)(original, scratch / top))
+        file = subject / inner
+        seed, write = pickle_inside(file) if file.suffix in (".pt", ".ckpt") else (file.read_bytes(), file.write_bytes)
+        seeds = [seed]
+    (corpus := scratch / "corpus").mkdir()
+    for place, seed in enumerate(seeds):
+        (corpus / str(place)).write_bytes(seed)
+
+    def run(data):
+        write(data)
+        with contextlib.suppress(SamerunError):
+            inspection = inspect_checkpoint(subject)
+            render_inspection(inspection).encode()
+            write_json(inspection, scratch / "report")
+            comparison = diff_checkpoints(original, subject)
+            render_comparison(comparison).encode()
+            write_json(comparison, scratch / "report")
+
+    atheris.Setup([sys.argv[0], str(corpus), f"-max_len={SMALL}", "-timeout=20", "-rss_limit_mb=512", *options], run)
+    atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        main(Path(sys.argv[1]), sys.argv[2], sys.argv[3:], Path(folder))
