@@ -122,7 +122,7 @@ class Explainer:
         changes_data = effect is not None and effect.check == "batches"
         if changes_data and self.samples:
             cause.effect = describe(self.samples)
-        is_mild = not self.samples or (not self.samples.repeated and self.samples.skipped <= self.samples.altered)
+        is_mild = not (self.samples and (self.samples.repeated or self.samples.skipped))
         if (kind.startswith("rng") and not changes_data) or ((kind.startswith("rng") or kind == "data") and is_mild):
             cause.severity = "reproducibility" if self.samples or not changes_data else "training"
         slots = [member for member in members if isinstance(member, Slot)]
@@ -148,7 +148,7 @@ class Explainer:
                 watched.used_by,
             )
         if difference.source and (
-            line := sources.creating_line(self.lab.bench.workspace.folder / difference.source, slot)
+            line := sources.creating_line(self.lab.bench.workspace.folder / difference.source, difference.found)
         ):
             cause.created_at = f"{self._shown(difference.source)}:{line}"
         cause.where = cause.spoiled_at or cause.first_used_at or cause.created_at
@@ -176,16 +176,28 @@ class Explainer:
             return "overwritten"
         if difference.relation == "as-saved":
             return "saved-early"
-        if not self.saved or difference.found.slot.part in ("modes", "ties", "optimizer-parameters"):
+        is_saved = self._is_saved(difference)
+        return None if is_saved is None else "not-restored" if is_saved else "never-saved"
+
+    def _is_saved(self, difference: Difference) -> bool | None:
+        """None where the checkpoint does not show it either way."""
+        slot = difference.found.slot
+        if not self.saved or slot.part in ("modes", "ties", "optimizer-parameters"):
             return None
-        if difference.numbers and difference.found.slot.part == "value":
-            word = sources.last_word(difference.found.slot.name)
-            named = [value for held in self.saved for key, value in held.scalars.items() if word in key]
-            return "not-restored" if difference.numbers[0] in named else None if named else "never-saved"
         marks = {tensor.digest for held in self.saved for tensor in held.tensors.values()}
         marks |= {xxh3(repr(value).encode()) for held in self.saved for value in held.scalars.values()}
-        found = sum(mark in marks for mark in difference.marks)
-        return "not-restored" if difference.marks and found * 2 >= len(difference.marks) else "never-saved"
+        if difference.marks and 2 * sum(mark in marks for mark in difference.marks) >= len(difference.marks):
+            return True
+        is_sharded = self.lab.donor.trace.world_size > 1 and slot.part in ("parameters", "optimizer-state")
+        if difference.marks and not is_sharded:
+            return False
+        # Small numbers turn up anywhere, and shards are joined as they are saved, so go by name.
+        word = sources.last_word(f"{slot.name} {difference.detail or ''}")
+        named = [key for held in self.saved for key in (*held.tensors, *held.scalars) if word in key]
+        equal = (held.scalars.get(key) for held in self.saved for key in named)
+        if is_sharded or not named:
+            return bool(named)
+        return (difference.numbers is not None and difference.numbers[0] in equal) or None
 
 
 def _variable(difference: Difference) -> str:
@@ -198,7 +210,7 @@ def _variable(difference: Difference) -> str:
 
 
 def describe(samples: Samples) -> str:
-    if samples.altered and samples.skipped == samples.altered and not samples.repeated:
+    if samples.altered and not (samples.repeated or samples.skipped):
         return f"draws or augments {counted(samples.altered, 'sample')} differently by step {samples.last_step}"
     if not (samples.repeated or samples.skipped):
         return f"takes the same samples in another order, up to step {samples.last_step}"

@@ -79,7 +79,11 @@ def _plain_to_see(bench: Bench, failing: Resume) -> Cause | None:
     if failure.check == "resume-exit":
         crash = next(iter(failing.run.trace.all(Crash)), None)
         summary = f"the resume from {checkpoint} fails: {failure.detail}"
-        return Cause(kind="resume-crash", where=crash and crash.where, confirmed=True, summary=summary)  # type: ignore[arg-type]
+        summary += f": {crash.message}" if crash and crash.message else ""
+        fix = f"the whole error is in {failing.run.log.name}, among the logs"
+        return Cause(
+            kind="resume-crash", where=crash.where if crash else None, confirmed=True, summary=summary, fix=fix
+        )
     if failure.check not in ("resumed", "resumed-step"):
         return None
     how = "reads" if not failing.run.read.isdisjoint(failing.point.files) else "never opens"
@@ -113,4 +117,6 @@ def _unproved(lab: Lab) -> Diagnosis:
 
 
 def _names(members: list[Member]) -> list[str]:
-    return list(dict.fromkeys(str(member) for member in members if isinstance(member, Slot)))[:MOST_NAMED]
+    # Gradients left over from the last step differ in nearly every job.
+    slots = (member for member in members if isinstance(member, Slot) and member.part != "gradients")
+    return list(dict.fromkeys(map(str, slots)))[:MOST_NAMED]

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from samerun.probe.events import Surveyed
 from samerun.probe.plan import Hop, Slot
 
 
@@ -32,9 +33,11 @@ def _stores(nodes: list[ast.AST], word: str) -> Iterator[int]:
                 yield node.lineno
 
 
-def creating_line(path: Path, slot: Slot) -> int | None:
-    """The first line that binds the slot's name, or else the name of what holds it."""
-    words = re.findall(r"[A-Za-z_]\w*", slot.name)
+def creating_line(path: Path, found: Surveyed) -> int | None:
+    """The first line that binds the name, or else the name of what holds it."""
+    words = re.findall(r"[A-Za-z_]\w*", found.slot.name)
+    if found.role == "library" and "-packages" not in str(path):  # The user's code binds only the object.
+        words = words[:-1]
     return next((min(lines) for word in reversed(words) if (lines := list(_stores(_parsed(path), word)))), None)
 
 

@@ -43,9 +43,10 @@ def account(control: Trace, resume: Trace, alignment: Alignment) -> Samples | No
     known = _rows(one for rank in control.ranks.values() for one in rank.passes)
     before = _rows(one for rank in control.ranks.values() for one in rank.passes[:end])
     extra = got - due
+    altered = sum(count for row, count in extra.items() if row not in known)
     return Samples(
         repeated=sum(count for row, count in extra.items() if row in before),
-        skipped=(due - got).total(),
-        altered=sum(count for row, count in extra.items() if row not in known),
+        skipped=max(0, (due - got).total() - altered),
+        altered=altered,
         last_step=lead.step_of(end - 1),
     )

@@ -40,8 +40,8 @@ class Run:
     """Which of an earlier run's files it read before its first pass."""
     files: Snapshot = field(default_factory=dict)
     """What it left."""
-    unprobed: list[str] = field(default_factory=list)
-    """Interpreters that it used and that have no samerun."""
+    unprobed: dict[str, bool] = field(default_factory=dict)
+    """Interpreters that it used and that have no samerun, with whether they have torch."""
     started: float = field(default_factory=time.monotonic)
     first_pass_at: float = 0.0
     last_pass_at: float = 0.0
@@ -103,7 +103,8 @@ def execute(workspace: Workspace, order: Order, progress: Callable[[Run], None])
             run.saves.append(last)
         run.files = workspace.tree.snapshot()
     with contextlib.suppress(FileNotFoundError):
-        run.unprobed = sorted(set((folder / "unprobed").read_text().splitlines()))
+        notes = (line.partition(" ") for line in (folder / "unprobed").read_text().splitlines())
+        run.unprobed = {interpreter: has == "torch" for has, _, interpreter in notes}
     run.seconds = time.monotonic() - run.started
     return run
 

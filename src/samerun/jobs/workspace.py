@@ -41,7 +41,8 @@ class Workspace:
         self.hidden: set[Path] = set()
         """The user's files and folders that the job does not see."""
         self._mounts: dict[Path, Path] = {}
-        self._diverted: list[Path] = []
+        self._diverted: dict[Path, bool] = {}
+        """Paths that lead into the workspace, with whether each is a folder."""
         self._numbers = itertools.count()
 
     def __enter__(self) -> Self:
@@ -76,7 +77,7 @@ class Workspace:
         mirror.build(self.root, self.origin, self.hidden)
         for real in (*self._mounts, *self._diverted):
             ours = mirror.stand_in(self.root, real)
-            (ours if real in self._mounts or not real.suffix else ours.parent).mkdir(parents=True, exist_ok=True)
+            (ours if self._diverted.get(real, True) else ours.parent).mkdir(parents=True, exist_ok=True)
         for output in self.job.outputs:
             if (real := Path(os.path.abspath(self.origin / output))).is_dir():
                 mirror.stand_in(self.root, real).mkdir(exist_ok=True)
@@ -97,15 +98,15 @@ class Workspace:
             self.hidden.add(real)
             self._mounts[real] = mirror.stand_in(self.root, real)
         else:
-            self.divert(real)
+            self.divert(real, is_folder=True)
 
-    def divert(self, path: Path) -> bool:
+    def divert(self, path: Path, is_folder: bool) -> bool:
         """Make a path that does not exist yet lead into the workspace, for as long as that lasts."""
         missing = [part for part in (path, *path.parents) if not os.path.lexists(part)]
         if not missing or not os.access(missing[-1].parent, os.W_OK):
             return False
         self.hidden.add(missing[-1])
-        self._diverted.append(missing[-1])
+        self._diverted[missing[-1]] = is_folder or len(missing) > 1
         self._link(missing[-1], mirror.stand_in(self.root, missing[-1]))
         return True
 

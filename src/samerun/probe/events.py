@@ -97,6 +97,8 @@ class FileUse(Event):
 
 class Crash(Event):
     exception: str
+    message: str
+    """Only the parts of it that are written out in the code that raised it: the rest may be the user's data."""
     where: str | None
 
 

@@ -81,7 +81,7 @@ def _observe(event: str, args: tuple[Any, ...]) -> None:
             if path and event == "os.mkdir" and os.path.lexists(path):
                 _tell("mkdir", path)
             elif path:
-                _guard(path, follow=False)
+                _guard(path, follow=False, is_folder=event == "os.mkdir")
                 if event == "os.rename" and position == 1:
                     _tell("write", path)
     elif (path := _absolute(args[0])) is None:
@@ -121,14 +121,14 @@ def _tell(action: Action, path: str) -> None:
         listener(action, path)
 
 
-def _guard(path: str, follow: bool, keep: bool = True) -> None:
+def _guard(path: str, follow: bool, keep: bool = True, is_folder: bool = False) -> None:
     if not _writable or _may_write(path, follow):
         return
     if path.startswith(_writable[0]):
         _own(path if follow else os.path.dirname(path), keep)
         if _may_write(path, follow):
             return
-    _tell("blocked", path)
+    _tell("blocked", path + os.sep * is_folder)
     raise PermissionError(errno.EACCES, "samerun keeps the job from writing outside its workspace", path)
 
 

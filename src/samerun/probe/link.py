@@ -15,6 +15,7 @@ from samerun.probe.events import GO, Crash, Event, FileUse, Names, Note
 from samerun.probe.plan import Plan
 
 MAX_READS = 2000
+MAX_MESSAGE = 300
 
 
 class Link:
@@ -97,7 +98,19 @@ class Link:
             *_, (innermost, line) = steps = list(traceback.walk_tb(args[3]))
             users = [(frame, at) for frame, at in steps if stack.is_users(frame.f_code.co_filename)]
             frame, line = users[-1] if users else (innermost, line)
-            self.emit(Crash(args[1].__name__, f"{stack.short(frame.f_code.co_filename)}:{line}"))
+            where = f"{stack.short(frame.f_code.co_filename)}:{line}"
+            self.emit(Crash(args[1].__name__, _literal_parts(str(args[2]), innermost.f_code.co_consts), where))
+
+
+def _literal_parts(message: str, constants: tuple[object, ...]) -> str:
+    texts = (text.strip() for text in constants if isinstance(text, str))
+    found = sorted((message.index(text), text) for text in texts if len(text) > 3 and text in message)
+    kept, end = [], 0
+    for start, text in found:
+        if start >= end:
+            kept.append(text)
+            end = start + len(text)
+    return " ".join(" ... ".join(kept).split())[:MAX_MESSAGE]
 
 
 link = Link()

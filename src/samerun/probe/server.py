@@ -5,6 +5,7 @@ inside `sitecustomize`; a child just returns from there, and Python runs the pro
 """
 
 import contextlib
+import ctypes
 import gc
 import importlib
 import json
@@ -109,6 +110,7 @@ def serve() -> None:
             _fork_on_request(listener, start)
             os.environ.update(set_by_libraries)
             _draw_fresh_entropy()
+            _skip_native_teardown()
             return
     except Exception:
         pass  # Without a server, each process simply does its own imports.
@@ -204,3 +206,11 @@ def _draw_fresh_entropy() -> None:
     sys.modules["torch"].default_generator.seed()
     if "numpy.random" in sys.modules:
         sys.modules["numpy.random"].seed()
+
+
+def _skip_native_teardown() -> None:
+    """Unloading torch takes longer than a small resume. Exit once Python, and whatever loads later, is done."""
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "on_exit"):
+        libc.on_exit(libc._exit, None)
+        libc["__cxa_atexit"](libc.fflush, None, None)

@@ -30,8 +30,8 @@ def run_control(bench: Bench) -> Run:
     tried: set[Path] = set()
     run = _run(bench)
     for _ in range(MOST_RETRIES):
-        blocked = [Path(use.path) for use in run.trace.files("blocked")]
-        if not _is_usable(run) and [path for path in blocked if workspace.divert(path)]:
+        blocked = [use.path for use in run.trace.files("blocked")]
+        if not _is_usable(run) and [path for path in blocked if workspace.divert(Path(path), path.endswith(os.sep))]:
             bench.reset()
             run = _run(bench)
         elif stale := leftovers.find(bench, run, is_usable=_is_usable(run)) - tried:
@@ -104,9 +104,10 @@ def how_it_ended(run: Run) -> str:
 def _explain(bench: Bench, run: Run) -> NoReturn:
     workspace, lead = bench.workspace, run.trace.lead
     if run.unprobed and not lead.passes:
+        interpreter = max(run.unprobed, key=run.unprobed.__getitem__)
         raise SamerunError(
             "not-installed",
-            f"The job runs in {run.unprobed[0]}, where samerun is not installed, so nothing can be observed.",
+            f"The job runs in {interpreter}, where samerun is not installed, so nothing can be observed.",
             f"{run.log_tail()}\nInstall samerun in that environment, and run it from there.",
         )
     refuse_if_hung(bench, run)
@@ -115,7 +116,7 @@ def _explain(bench: Bench, run: Run) -> NoReturn:
         raise SamerunError(
             "write-blocked",
             f"The job tried to change {last.path}{f' ({last.where})' if last.where else ''}, and was stopped first.",
-            f"Have it write under {{dir}}, or pass --output {os.path.dirname(last.path)} to give it an empty "
+            f"Have it write under {{dir}}, or pass --output {Path(last.path).parent} to give it an empty "
             "stand-in for that folder.",
         )
     if run.ending == "failed":

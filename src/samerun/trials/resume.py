@@ -209,6 +209,8 @@ def _blind_spot(run: Run) -> str | None:
         return f"the {run.name} ended without taking a step"
     if errors := trace.notes("blind"):
         return f"the probe met a {errors[0]} in the {run.name}; see its log"
+    if any(run.unprobed.values()):
+        return f"the {run.name} also ran a Python that has torch but not samerun"
     if len(trace.trainers) > len(trace.ranks):
         return f"several processes of the {run.name} trained as one rank"
     if len(trace.ranks) < trace.world_size:

@@ -20,6 +20,7 @@ LEAST_POINTS = 6
 MOST_POINTS = 48
 SLOW_SECONDS = 30
 CHEAP_SECONDS = 1.0
+EXTRA_SECONDS = 30
 USAGE_ERRORS = (2, 126, 127)
 
 
@@ -50,13 +51,9 @@ def take_tour(bench: Bench, control: Run) -> Tour:
     needed = LEAST_POINTS if _training_seconds(control) < SLOW_SECONDS else len({tuple(p.kinds) for p in points}) + 1
     started = time.monotonic()
     for number, point in enumerate(choice.in_order_of_interest(points)[1:MOST_POINTS], start=1):
-        spent = time.monotonic() - started
         is_settled = any(one.failure and one.failure.check in IMMUNE_TO_NOISE for one in tour.resumes)
-        if (
-            not bench.settings.at
-            and (number >= needed or is_settled)
-            and spent > max(CHEAP_SECONDS, control.seconds / 4)
-        ):
+        budget = CHEAP_SECONDS if tour.failing else max(EXTRA_SECONDS, _training_seconds(control))
+        if not bench.settings.at and (number >= needed or is_settled) and time.monotonic() - started > budget:
             break
         _add(bench, tour, point, end(control) if point is points[-1] else window(control, point.index, tour.offered))
     return tour
@@ -108,12 +105,14 @@ def until_killed(bench: Bench, control: Run, candidate: Candidate, point: Point,
         lead.steps_before(following[0].save.index if following else point.index) + STEPS_AFTER_SAVE
     )
 
+    limit = min(limit, control.index - (control.ending == "killed"))
+
     def is_due(going: Resume) -> bool:
         saves = (save for save in going.run.saves if save.index > going.alignment.skipped)
         has_failed = going.failure is not None and bool(going.run.trace.lead.updates)
         return has_failed or any(candidate.found_in(bench, save) for save in saves)
 
-    return _without_clocks(bench, control, resume(bench, control, point, min(limit, control.index), kill_when=is_due))
+    return _without_clocks(bench, control, resume(bench, control, point, limit, kill_when=is_due))
 
 
 def after_kill(bench: Bench, control: Run, candidate: Candidate, killed: Resume) -> Point:

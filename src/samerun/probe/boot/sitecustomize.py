@@ -23,10 +23,12 @@ def _start_probe() -> None:
 
         start()
     except (ImportError, SyntaxError):
+        import importlib.util
+
         run = os.environ.get("SAMERUN_RUN")
         if run:
             with open(os.path.join(run, "unprobed"), "a") as note:
-                note.write(sys.executable + "\n")
+                note.write(("torch " if importlib.util.find_spec("torch") else "- ") + sys.executable + "\n")
         elif "SAMERUN_REPAIR" in os.environ:
             sys.stderr.write("samerun is not installed for " + sys.executable + ". [not-installed]\n")
             os._exit(2)

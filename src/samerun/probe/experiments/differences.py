@@ -58,6 +58,7 @@ def _describe(item: Donated, theirs: Any, own: Any, digest: int, at_save: int | 
     differing = [key for key, leaf in wanted.items() if key not in held or _marks(leaf) != _marks(held[key])]
     first = differing[0] if differing else ""
     numbers = _number(wanted.get(first)), _number(held.get(first))
+    telling = [wanted[key] for key in differing if _is_telling(wanted[key])]
     return Difference(
         found=item.found,
         detail=_detail(item.found.slot, first),
@@ -65,7 +66,7 @@ def _describe(item: Donated, theirs: Any, own: Any, digest: int, at_save: int | 
         relation="as-saved" if at_save == digest else _relation([(wanted[k], held.get(k)) for k in differing]),
         numbers=(numbers[0], numbers[1]) if numbers[0] is not None and numbers[1] is not None else None,
         owner=item.owner,
-        marks=[mark for key in differing[:MAX_MARKS] for mark in _marks(wanted[key])],
+        marks=[mark for leaf in telling[:MAX_MARKS] for mark in _marks(leaf)],
         source=item.source,
     )
 
@@ -82,6 +83,13 @@ def _number(leaf: Any) -> float | None:
     if isinstance(leaf, torch.Tensor) and leaf.numel() == 1 and not leaf.is_complex():
         return float(fingerprint.local(leaf).detach())
     return float(leaf) if isinstance(leaf, int | float | np.integer | np.floating) and -1e9 < leaf < 1e9 else None
+
+
+def _is_telling(leaf: Any) -> bool:
+    """Whether finding this value in a checkpoint would be more than chance."""
+    if (number := _number(leaf)) is not None:
+        return abs(number) > 1000 or number * 4 % 1 != 0
+    return isinstance(leaf, torch.Tensor | np.ndarray | int | float)
 
 
 def _marks(leaf: Any) -> list[int]:

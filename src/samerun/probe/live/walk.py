@@ -88,7 +88,8 @@ def _frame_roots(frames: list[types.FrameType], is_users: bool) -> Iterator[tupl
             root = _Place((("frame", stack.code_id(frame.f_code)),), "", is_users, frame.f_code.co_filename)
             for name, value in list(frame.f_locals.items()):
                 if not name.startswith("__"):
-                    yield root.then(("local", name), name), value
+                    shown = type(value).__name__ if name == "self" and not is_users else name
+                    yield root.then(("local", name), shown), value
 
 
 def _module_roots() -> Iterator[tuple[_Place, Any]]:
