@@ -142,6 +142,13 @@ def test_rounding_is_torchs_own_through_ties_subnormals_and_overflow(diff, dtype
     assert diff({"w": wide}, {"w": narrow}).report["differences"][0]["exact_rounding"] is False
 
 
+def test_rows_interleaved_as_for_rotary_embeddings(diff):
+    weight = torch.rand(256, 8)
+    interleaved = weight.view(2, 64, 2, 8).transpose(1, 2).reshape(256, 8)
+    assert "in another order" in diff({"q": weight}, {"q": interleaved}).output
+    assert "in another order" not in diff({"q": torch.tensor([1, 4])}, {"q": torch.tensor([2, 3])}).output
+
+
 def test_a_changed_credential_is_not_shown(diff):
     a, b = ({"w": torch.ones(2), "api_key": key} for key in ("first-secret", "second-secret"))
     run = diff(a, b)

@@ -104,12 +104,12 @@ def write_dcp_on_two():
 
 
 def write_even_dcp():
-    """With shards of equal size, both ranks are given some of the optimizer's step counts to write."""
-    mesh = init_device_mesh("cpu", (2,))
-    model = fully_shard(nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 8), nn.Linear(8, 8)), mesh=mesh)
+    """With shards of equal size, several ranks are given some of the optimizer's step counts to write."""
+    mesh = init_device_mesh("cpu", (3,))
+    model = fully_shard(nn.Sequential(nn.Linear(9, 9), nn.Linear(9, 9), nn.Linear(9, 9)), mesh=mesh)
     optimizer = adam(model)
     for step in (1, 2):
-        model(torch.ones(8)).sum().backward()
+        model(torch.ones(9)).sum().backward()
         optimizer.step()
         dcp.save(named_state(model, optimizer), checkpoint_id=f"dcp-even-{step}")
 
@@ -224,7 +224,7 @@ def write_lightning():
 if __name__ == "__main__":
     os.chdir(sys.argv[1])
     on_ranks(2, write_dcp_on_two)
-    on_ranks(2, write_even_dcp)
+    on_ranks(3, write_even_dcp)
     on_ranks(3, reshard_dcp_to_three)
     for zero in (("zero0", 0, True), ("zero1", 1), ("zero2", 2, True), ("zero3", 3)):
         on_ranks(2, write_zero, *zero)

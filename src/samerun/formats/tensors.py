@@ -72,9 +72,14 @@ class Tensor:
     def nbytes(self) -> int:
         return self.count * self.itemsize
 
+    @property
+    def is_scattered(self) -> bool:
+        return self.block_count * self.itemsize > 4 * BLOCK
+
     def blocks(self) -> Iterator[bytes]:
-        step = self.block_count
-        return (self.read(start, min(start + step, self.count)) for start in range(0, self.count, step))
+        for start in range(0, self.count, self.block_count):
+            data = self.read(start, min(start + self.block_count, self.count))
+            yield from (data[at : at + BLOCK] for at in range(0, len(data), BLOCK))
 
     def digest(self) -> int:
         state = xxhash.xxh3_64()

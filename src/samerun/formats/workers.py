@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+from samerun.formats.tensors import Tensor
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 MAX_THREADS = 4
@@ -20,3 +22,8 @@ def spread(work: Callable[[Item], Result], items: Sequence[Item], size: Callable
         return [small[place] if place in small else next(large) for place in range(len(items))]
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def load(*tensors: Tensor) -> int:
+    """The size to give `spread`. Gathering takes much memory, so it is never done in several threads."""
+    return 0 if any(tensor.is_scattered for tensor in tensors) else tensors[0].nbytes

@@ -1,5 +1,6 @@
 """Do two checkpoints hold the same logical state, and if not, what happened to it?"""
 
+import itertools
 import math
 import os
 import re
@@ -16,11 +17,12 @@ from samerun.formats.logical import STATE_KEY, State, logical_state, plain
 from samerun.formats.parts import Part
 from samerun.formats.reader import read_checkpoint
 from samerun.formats.tensors import Tensor
-from samerun.formats.workers import spread
+from samerun.formats.workers import load, spread
 from samerun.text import counted
 
 COUNTER = re.compile(r"(^|[._])(steps?|epoch|iter|iteration|iter_num|count|updates|tracked|samples|ready|completed)$")
 SAMPLED = 256
+MAX_LOOKALIKES = 16
 
 
 def diff_checkpoints(
@@ -123,7 +125,7 @@ class Diff:
         from samerun.formats.comparison.explanations import explain
 
         found = spread(
-            lambda key: explain(key, *self.tensors[key], self.tolerance), keys, lambda k: self.tensors[k][0].nbytes
+            lambda key: explain(key, *self.tensors[key], self.tolerance), keys, lambda k: load(*self.tensors[k])
         )
         self.close += found.count(None)
         return {difference.key: difference for difference in found if difference}
@@ -138,7 +140,7 @@ class Diff:
         origins: dict[str, str] = {}
         for key in targets:
             theirs, candidates = self.b[key].leaf, waiting[_signature(key, self.b[key].leaf)]
-            for source in candidates:
+            for source in itertools.islice(candidates, MAX_LOOKALIKES):
                 ours = self.a[source].leaf
                 if source != key and _same(ours, theirs):
                     origins[key] = source

@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 
 from samerun.formats.tensors import Tensor
-from samerun.formats.workers import spread
+from samerun.formats.workers import load, spread
 
 STRETCH = 64 << 20
+# Irregular, so that they do not all fall in one column.
+PROBES = [7**power for power in range(20, 28)]
 Pair = tuple[Tensor, Tensor]
 
 
@@ -22,7 +24,7 @@ def alike(a: Tensor, b: Tensor) -> bool:
 
 def equal(a: Tensor, b: Tensor) -> bool:
     """For guesses, most of which are wrong: a few elements are tried before any block is gathered."""
-    places = {a.count * eighth // 8 for eighth in range(8)} if a.count else ()
+    places = {place % a.count for place in PROBES} if a.count else ()
     return (
         alike(a, b)
         and all(a.read(place, place + 1) == b.read(place, place + 1) for place in places)
@@ -43,5 +45,5 @@ def unequal_keys(pairs: dict[str, Pair]) -> set[str]:
         if key not in unequal and any(ours != theirs for ours, theirs in paired_blocks(*pairs[key], start, stop)):
             unequal.add(key)
 
-    spread(compare, stretches, lambda stretch: (stretch[2] - stretch[1]) * pairs[stretch[0]][0].itemsize)
+    spread(compare, stretches, lambda stretch: load(*pairs[stretch[0]]))
     return unequal

@@ -13,7 +13,7 @@ from samerun.formats.comparison.equality import equal, paired_blocks
 from samerun.formats.dtypes import is_floating
 from samerun.formats.numbers import PRECISIONS, Array, bits, decode, is_rounding
 from samerun.formats.span import BLOCK
-from samerun.formats.tensors import Tensor
+from samerun.formats.tensors import Tensor, c_strides
 
 MAX_SHARDS = 64
 MAX_PERMUTED_AXES = 5
@@ -47,6 +47,7 @@ def explain(key: str, a: Tensor, b: Tensor, tolerance: Tolerance | None) -> Diff
         amount += f", by up to {found.max_absolute:.3g} (relative {found.max_relative:.3g})"
     amount += f"; {found.nonfinite:,} are NaN or infinite on one side" if found.nonfinite else ""
     amount += "; all are zero in B" if found.is_zeroed else ""
+    amount += "; the values are A's, in another order" if may_be_rearranged and _bag(a) == _bag(b) else ""
     difference = _cast(key, a, b, found, amount) or Difference(Kind.CHANGED, key, amount)
     difference.elements, difference.differing = a.count, found.differing
     difference.max_absolute, difference.max_relative = found.max_absolute, found.max_relative
@@ -87,9 +88,20 @@ def _measure_gaps(found: Measure, x: Array, y: Array, differs: Array, tolerance:
         found.nonfinite += int(numpy.count_nonzero(differs & ~finite))
         gap, size = gap[finite], size[finite]
     found.max_absolute = max(found.max_absolute, float(gap.max(initial=0)))
-    found.max_relative = max(found.max_relative, float(numpy.fmax.reduce(gap / size, initial=0)))
+    found.max_relative = max(found.max_relative, float((gap / size).max(initial=0, where=size > 0)))
     is_close = found.is_close and not found.nonfinite
     found.is_close = is_close and bool((gap <= tolerance.around(size)).all())
+
+
+def _bag(tensor: Tensor) -> int:
+    """A 64-bit digest of the elements that does not depend on their order."""
+    total = 0
+    for block in tensor.blocks():
+        mixed = bits(block, tensor).astype("u8")
+        for _ in range(3):
+            mixed = (mixed ^ mixed >> 29) * numpy.uint64(0x9E3779B97F4A7C15)
+        total += int(mixed.sum())
+    return total % 2**64
 
 
 def _rounds(original: Tensor, rounded: Tensor, dtype: str) -> bool:
@@ -100,6 +112,8 @@ def _rounds(original: Tensor, rounded: Tensor, dtype: str) -> bool:
 def _cast(key: str, a: Tensor, b: Tensor, found: Measure, amount: str) -> Difference | None:
     if a.dtype == b.dtype:
         narrower = [dtype for dtype in PRECISIONS if Tensor(dtype, ()).itemsize < a.itemsize]
+        if a.itemsize > 2 and any(b.read(0, min(b.count, 64))[:: b.itemsize]):
+            return None  # a rounded number's lowest byte is zero
         # Any small number rounds to zero, and one or two may round to each other by chance.
         if is_floating(a.dtype) and found.differing > 2 and not found.is_zeroed:
             for dtype in (dtype for dtype in narrower if _rounds(a, b, dtype)):
@@ -161,16 +175,18 @@ def _splits(size: int, count: int) -> set[tuple[int, ...]]:
 
 
 def _shard_order(a: Tensor, b: Tensor, axis: int, lengths: tuple[int, ...]) -> list[int] | None:
-    starts = list(itertools.accumulate(lengths, initial=0))
+    starts, stride = list(itertools.accumulate(lengths, initial=0)), c_strides(a.shape)[axis]
     unused, order, filled = list(range(len(lengths))), [], 0
+
+    def is_next(shard: int) -> bool:
+        start, length = starts[shard], lengths[shard]
+        begins_alike = a.read(start * stride, start * stride + 1) == b.read(filled * stride, filled * stride + 1)
+        return begins_alike and equal(views.narrowed(a, axis, start, length), views.narrowed(b, axis, filled, length))
+
     while unused:
-        for shard in unused:
-            length = lengths[shard]
-            if equal(views.narrowed(a, axis, starts[shard], length), views.narrowed(b, axis, filled, length)):
-                break
-        else:
+        if (shard := next(filter(is_next, unused), None)) is None:
             return None
         unused.remove(shard)
         order.append(shard)
-        filled += length
+        filled += lengths[shard]
     return order

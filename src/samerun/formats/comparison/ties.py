@@ -11,7 +11,8 @@ from samerun.formats.logical import State, tensors_of
 from samerun.formats.parts import Part
 from samerun.formats.tensors import Tensor
 
-COMMONLY_TIED = re.compile(r"(emb\w*|wte|shared|head|output|decoder)\.weight$")
+# Embeddings and heads, but nothing in a numbered layer: layers may start as copies of each other.
+COMMONLY_TIED = re.compile(r"(?!.*\.\d+\.).*(emb\w*|wte|shared|head|output|decoder)\.weight$")
 
 
 def tie_groups(state: State) -> list[list[str]]:
@@ -28,7 +29,7 @@ def restore_dropped(own: State, other: State, side: str, notes: list[str]) -> No
         return
     # A format of copies does not say what was tied. Equal embeddings and heads are taken to have been.
     weights = tensors_of(other, Part.MODEL)
-    copies = [k for k, t in weights.items() if not isinstance(t, TorchView) and COMMONLY_TIED.search(k)]
+    copies = [k for k, t in weights.items() if not isinstance(t, TorchView) and COMMONLY_TIED.match(k)]
     guessed = [
         [key, *(twin for twin in copies if twin in own and equal(weights[key], weights[twin]))]
         for key in copies

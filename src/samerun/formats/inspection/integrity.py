@@ -13,7 +13,7 @@ from samerun.formats.flatten import Leaf
 from samerun.formats.logical import MEMBER_KEY, PARAMETER_SHAPED, STATE_KEY, State, tensors_of
 from samerun.formats.parts import Part
 from samerun.formats.tensors import Shape, Tensor
-from samerun.formats.workers import spread
+from samerun.formats.workers import load, spread
 from samerun.text import counted
 
 LONGEST_SEARCHED = 1 << 20
@@ -38,7 +38,7 @@ def nonfinite_values(state: State) -> Iterator[tuple[Finding, bool]]:
 
     floats = {t.identity: (key, t) for key, t in reversed(tensors_of(state).items()) if is_floating(t.dtype)}
     found = list(reversed(floats.values()))
-    counts = spread(lambda pair: count_nonfinite(pair[1]), found, lambda pair: pair[1].nbytes)
+    counts = spread(lambda pair: count_nonfinite(pair[1]), found, lambda pair: load(pair[1]))
     for (key, tensor), (nans, infinities) in zip(found, counts, strict=True):
         part = state[key].part
         if nans:
