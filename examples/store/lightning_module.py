@@ -40,7 +40,12 @@ def main() -> None:
     training = samerun.DataLoader(torch.randn(48, 16), batch_size=8, shuffle=True, collate_fn=augment)
     validation = torch.utils.data.DataLoader(torch.randn(16, 16), batch_size=8)
     trainer = lightning.Trainer(
-        max_epochs=4, accelerator="cpu", logger=False, enable_checkpointing=False, enable_progress_bar=False
+        max_epochs=4,
+        val_check_interval=4,
+        accelerator="cpu",
+        logger=False,
+        enable_checkpointing=False,
+        enable_progress_bar=False,
     )
     fit(trainer, Autoencoder(), training, validation, store=samerun.Store(args.out), steps=4)
 

@@ -67,14 +67,12 @@ def test_bad_input_is_named(tmp_path, store, job, run):
 
 
 def test_savings_are_reported_only_for_a_job_that_passed_check(tmp_path, store, job, run):
-    def report(verdict, program):
-        (path := tmp_path / "check.json").write_text(json.dumps({"verdict": verdict, "command": [program]}))
-        return path
-
     job(frozen=1 << 20).train(store, [1, 2])
-    assert "99." in run("savings", "--check", report("same", sys.argv[0]))
-    for verdict, program in (("diverged", sys.argv[0]), ("same", "other.py")):
-        assert "[not-checked]" in run("savings", "--check", report(verdict, program), status=2)
+    (report := tmp_path / "check.json").write_text(json.dumps({"verdict": "same"}))
+    assert "99." in run("savings", "--check", report)
+    for text in (json.dumps({"verdict": "diverged"}), "{}"):
+        report.write_text(text)
+        assert "[not-checked]" in run("savings", "--check", report, status=2)
 
 
 def test_the_command_starts_without_torch():

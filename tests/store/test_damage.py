@@ -84,6 +84,13 @@ def test_a_large_half_loaded_state_cannot_be_trained_on(store, files, refused):
     files.data(1).unlink()
 
 
+def test_a_lost_manifest_falls_back_loudly(store, job, files, caplog):
+    job().train(store, [1, 2])
+    files.manifest(2).unlink()
+    assert store.restore(job().state) == 1
+    assert "Step 2 has no manifest" in caplog.text
+
+
 def test_a_store_that_lost_its_manifests_is_not_empty(store, job, files, refused):
     job().train(store, [1])
     files.manifest(1).unlink()

@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 import msgspec
 
 from samerun.errors import SamerunError
-from samerun.store.backend import CHECKPOINTS, MARKS, open_backend
+from samerun.store.backend import CHECKPOINTS, DATA, MARKS, open_backend
 from samerun.store.manifest import NAME, Manifest
 from samerun.store.problems import Damaged, warn
 from samerun.store.reader import Reader, reading
@@ -216,6 +216,11 @@ class Catalog:
         warn("damaged", f"Checkpoint {name} is damaged: {damage.problem}. It is kept, and passed over.")
         with contextlib.suppress(OSError):  # the store may be read-only
             self._mark(name, "damaged", problem=damage.problem)
+
+    def _report_unpublished(self, newest: str) -> None:
+        later = [file for file in self.backend.names(DATA) if file[:8] > newest[:8]]
+        if steps := [int(match[2]) for file in later if (match := re.match(NAME, file))]:
+            warn("unpublished", f"Step {max(steps)} has no manifest: its save did not finish, or the file is lost.")
 
     def _first_sound(self, attempt: Callable[[str], T], listing: Callable[[], list[Checkpoint]]) -> T | None:
         """Try checkpoints, newest first, until one is sound."""

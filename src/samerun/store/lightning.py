@@ -44,18 +44,19 @@ class _Hooks:
             loop.on_run_end,
         )
         self._saved_step = 0
-        self._restored_rng: dict[str, Any] | None = None
+        self._restored: tuple[dict[str, Any], dict[str, Any]] | None = None
 
     def restore(self, *args: Any, **options: Any) -> Any:
-        state: dict[str, Any] = {"model": None, "lightning": None}
+        state: dict[str, Any] = {"model": None, "lightning": None, "metrics": None}
         self._saved_step = self._store.restore(state) or 0
-        self._restored_rng = rng.global_state()
+        self._restored = rng.global_state(), state["metrics"]
         return state["lightning"] | {"state_dict": state["model"]}
 
     def start_epoch(self) -> None:
-        if self._restored_rng:  # setting up has drawn from them since the restore
-            rng.set_global_state(self._restored_rng)
-            self._restored_rng = None
+        if self._restored:  # since the restore, setting up has drawn random numbers and cleared the metrics
+            (rngs, metrics), self._restored = self._restored, None
+            rng.set_global_state(rngs)
+            self._trainer.callback_metrics.update(metrics)
         if not self._loop.restarted_mid_epoch:
             self._loop.restarting = False
         if self._steps is None or self._is_due():
@@ -88,6 +89,9 @@ class _Hooks:
         trainer = self._trainer
         if trainer.global_step > self._saved_step:
             checkpoint = trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
+            for key in ("hyper_parameters", "datamodule_hyper_parameters"):
+                checkpoint.pop(key, None)  # often arbitrary objects, and a resume does not read them
             state = {"model": checkpoint.pop("state_dict"), "lightning": checkpoint}
+            state["metrics"] = dict(trainer.callback_metrics)  # a scheduler may read them before the next validation
             self._store.save(trainer.global_step, state, epoch=trainer.current_epoch, wait=self._wait)
             self._saved_step = trainer.global_step

@@ -1,7 +1,5 @@
 """Describes a store in words and tables."""
 
-import os
-
 import msgspec
 
 from samerun.errors import SamerunError
@@ -13,7 +11,6 @@ from samerun.text import counted
 
 class CheckReport(msgspec.Struct):
     verdict: str
-    command: list[str]
 
 
 def _size(length: float) -> str:
@@ -64,8 +61,6 @@ def savings(store: Catalog, check_report: bytes) -> str:
     manifests = [store.manifest(found) for found in store.checkpoints()]
     if report.verdict != "same":
         raise SamerunError("not-checked", f"The job's verdict is {report.verdict}, so no saving is claimed.")
-    if (program := store.manifest().environment.program) not in map(os.path.basename, report.command):
-        raise SamerunError("not-checked", f"The report is not about {program}, which wrote this store.")
     recurring = [it for it in manifests if it.parent and not it.rolled_back_from]
     if not recurring:
         raise SamerunError("no-such-checkpoint", "The store has no save after its first to measure.")

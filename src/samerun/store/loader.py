@@ -14,7 +14,7 @@ import sys
 import threading
 import warnings
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Any
 
 import torch
@@ -210,7 +210,7 @@ class DataLoader(data.DataLoader[Any]):
 
     def _layout(self, stateful: bool) -> dict[str, Any]:
         return {
-            "length": None if isinstance(self.dataset, data.IterableDataset) else len(self.dataset),  # type: ignore[arg-type]
+            "length": len(self.dataset) if isinstance(self.dataset, Sized) else None,
             "batch_size": self.batch_size,
             "ranks": position()[1],
             "num_workers": self.num_workers if stateful else None,

@@ -184,6 +184,7 @@ class Store(Keeper):
             return manifest
 
         newest = self._newest_id()
+        ranks.first(lambda: self._report_unpublished(newest))
         try:
             if checkpoint is None:
                 manifest = self._first_sound(attempt, lambda: ranks.first(self.checkpoints))
