@@ -9,12 +9,12 @@ from samerun.diagnosis import fixes, sources
 from samerun.diagnosis.lab import Lab, Member
 from samerun.diagnosis.search import Proof
 from samerun.gate.epochs import account
-from samerun.gate.findings import Mismatch
 from samerun.probe.events import Difference, Watched
 from samerun.probe.plan import Slot
 from samerun.result import Cause, Kind, Manner, Samples
 from samerun.text import counted
 from samerun.trials.points import first_write
+from samerun.trials.resume import Resume
 
 _KIND_OF_PART: dict[str, Kind] = {
     "rng.torch": "rng.torch",
@@ -76,18 +76,17 @@ class Explainer:
         for slot in rates:
             is_with_state = Slot(slot.path, "optimizer-state", slot.name) in kinds
             kinds[slot] = "optimizer" if is_with_state and "scheduler" not in kinds.values() else "scheduler"
-        groups: dict[tuple[Kind, str], list[Member]] = {}
+        groups: dict[tuple[Kind, object], list[Member]] = {}
         for member in sorted(kinds, key=rates.__contains__):
-            is_apart = isinstance(member, Slot) and kinds[member] not in ("scheduler", "data")
-            groups.setdefault((kinds[member], getattr(member, "name", "") if is_apart else ""), []).append(member)
+            groups.setdefault((kinds[member], _holder(member, kinds[member])), []).append(member)
         found = [self._cause(kind, members) for (kind, _), members in groups.items()]
         order = {kind: place for place, kind in enumerate(_TRAINING_FIRST)}
         return sorted(found, key=lambda cause: (cause.severity != "training", order.get(cause.kind, len(order))))
 
-    def _effect(self, members: list[Member]) -> Mismatch | None:
-        """What first goes wrong when all but these are put back."""
+    def _without(self, members: list[Member]) -> Resume:
+        """The resume in which all but these are put back."""
         others = [member for member in self.proof.members if member not in members]
-        return self.lab.transplant(self.proof.seam, others, self.proof.until).failure
+        return self.lab.transplant(self.proof.seam, others, self.proof.until)
 
     def _kind(self, member: Member) -> Kind:
         if not isinstance(member, Slot):
@@ -97,15 +96,25 @@ class Explainer:
             return "state"  # A copy that is not itself trained: an average, a teacher, a target.
         if member.part != "value":
             return _KIND_OF_PART[member.part]
-        effect = self._effect([member])
+        effect = self._without([member]).failure
         check = effect.check if effect else None
         if difference.owner in ("scheduler", "scaler"):
             return difference.owner  # type: ignore[return-value]
         if difference.owner != "data" and self._is_counter(difference, check):
             return "counter"
-        if check == "batches" and (difference.owner != "model" or difference.found.role == "library"):
+        if check == "batches" and self._selects_samples(difference):
             return "data"
         return "scheduler" if check == "learning-rates" else "state"
+
+    def _selects_samples(self, difference: Difference) -> bool:
+        """A cursor decides which samples come. A statistic or a hidden state only changes the model's inputs."""
+        if difference.owner == "model" and difference.found.role != "library":
+            return False
+        if difference.owner == "data" or not difference.has_fractions:
+            return True
+        resume = self._without([difference.found.slot])
+        samples = account(self.lab.donor.trace, resume.run.trace, resume.alignment)
+        return samples is not None and samples.repeated + samples.skipped > samples.altered
 
     def _is_counter(self, difference: Difference, check: str | None) -> bool:
         if difference.numbers is None or difference.numbers[0] % 1:
@@ -115,7 +124,7 @@ class Explainer:
         return bool(_COUNTER.search(name)) or (follows_steps and check != "batches")
 
     def _cause(self, kind: Kind, members: list[Member]) -> Cause:
-        effect = self._effect(members)
+        effect = self._without(members).failure
         cause = Cause(kind=kind, confirmed=True, summary="")
         if effect:
             cause.effect = f"changes {effect} at step {effect.step}"
@@ -154,9 +163,9 @@ class Explainer:
         cause.where = cause.spoiled_at or cause.first_used_at or cause.created_at
         cause.manner = self._manner(difference, cause)
         cause.summary = fixes.summary(
-            _SUBJECT_OF_PART.get(slot.part, "the {name} state").format(name=cause.variable), cause
+            _SUBJECT_OF_PART.get(slot.part, "the {name} state").format(name=cause.variable), cause, len(set(names))
         )
-        if difference.numbers and slot.part in ("value", "optimizer-settings"):
+        if difference.numbers and len(names) == 1 and slot.part in ("value", "optimizer-settings"):
             cause.summary += f": it is {difference.numbers[1]:.6g}, and should be {difference.numbers[0]:.6g}"
         access = difference.detail if slot.part == "rng.generator" else slot.part
         framework = self.lab.donor.trace.framework
@@ -168,12 +177,12 @@ class Explainer:
         return str(path.relative_to(folder) if path.is_relative_to(folder) else path)
 
     def _manner(self, difference: Difference, cause: Cause) -> Manner | None:
+        if cause.spoiled_at:
+            return "overwritten"
         if difference.relation == "rounded":
             return "lost-precision"
         if difference.relation == "permuted" and cause.kind == "optimizer":
             return "wrong-parameter"
-        if cause.spoiled_at:
-            return "overwritten"
         if difference.relation == "as-saved":
             return "saved-early"
         is_saved = self._is_saved(difference)
@@ -198,6 +207,13 @@ class Explainer:
         if is_sharded or not named:
             return bool(named)
         return (difference.numbers is not None and difference.numbers[0] in equal) or None
+
+
+def _holder(member: Member, kind: Kind) -> object:
+    """What the members of one cause have in common: the object that they are parts or attributes of."""
+    if not isinstance(member, Slot) or kind in ("scheduler", "data"):
+        return None
+    return member.path[:-1] if member.part == "value" and len(member.path) > 2 else member.name
 
 
 def _variable(difference: Difference) -> str:

@@ -57,7 +57,7 @@ def diagnose(bench: Bench, tour: Tour, by_experiment: bool, hint: Kind | None = 
             continue
         if proof := search.prove(lab, hint):
             causes = Explainer(lab, proof).causes()
-            return Explanation(causes, _proved(lab, proof), lab, proof)
+            return Explanation(causes, _proved(lab, proof, causes), lab, proof)
         explanation.diagnosis, explanation.lab = _unproved(lab), lab
     return explanation
 
@@ -96,11 +96,13 @@ def _plain_to_see(bench: Bench, failing: Resume) -> Cause | None:
     return Cause(kind="restart", variable=checkpoint, confirmed=True, summary=summary, fix=fix)
 
 
-def _proved(lab: Lab, proof: search.Proof) -> Diagnosis:
+def _proved(lab: Lab, proof: search.Proof, causes: list[Cause]) -> Diagnosis:
     lead, failure = lab.donor.trace.lead, proof.longest.failure
     last = lead.steps_before(failure.index if failure else proof.longest.reached - (lab.donor.ending == "killed"))
     first = lead.step_of(lab.baseline.alignment.start)
     note = f"After that, {failure} differs again, and no further transplant removed it." if failure else None
+    if failure and failure.check == "step-count" and any(cause.kind == "counter" for cause in causes):
+        note = None  # A shifted counter leaves its loop the same number of turns.
     spared = [slot for slot in search.pool(lab, proof.seam, search.Tier.EVOLVING) if slot not in proof.members]
     return Diagnosis(lab.point.step, lab.experiments, (first, max(first, last)), _names(spared), note)
 

@@ -18,13 +18,13 @@ _ACCESSORS = {
 _STATE_DICT = ("{name}.state_dict()", "{name}.load_state_dict()")
 
 _WHAT_HAPPENED = {
-    None: "is lost",
-    "never-saved": "is never saved",
-    "not-restored": "is saved but not restored",
-    "overwritten": "is restored, and then changed at {spoiled_at}",
-    "saved-early": "is saved before it is brought up to date",
-    "lost-precision": "is restored with less precision than it had",
-    "wrong-parameter": "is restored onto the wrong parameters",
+    None: "lost",
+    "never-saved": "never saved",
+    "not-restored": "saved but not restored",
+    "overwritten": "restored, and then changed at {spoiled_at}",
+    "saved-early": "saved before being brought up to date",
+    "lost-precision": "restored with lost precision",
+    "wrong-parameter": "restored onto the wrong parameters",
 }
 _FIX_BY_MANNER = {
     "overwritten": "restore it after {spoiled_at}, or keep that line from changing it",
@@ -34,8 +34,10 @@ _FIX_BY_MANNER = {
 }
 
 
-def summary(subject: str, cause: Cause) -> str:
-    return f"{subject} {_WHAT_HAPPENED[cause.manner].format(spoiled_at=cause.spoiled_at)}"
+def summary(subject: str, cause: Cause, count: int) -> str:
+    return (
+        f"{subject} {'is' if count == 1 else 'are'} {_WHAT_HAPPENED[cause.manner].format(spoiled_at=cause.spoiled_at)}"
+    )
 
 
 def fix(

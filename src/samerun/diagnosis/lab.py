@@ -39,8 +39,11 @@ class Lab:
         self._trials: dict[tuple[Seam, frozenset[Member], int], Resume] = {}
         self._folder = str(bench.workspace.new_folder())
         skipped = failing.alignment.skipped
+        is_load_seen = any(
+            bench.workspace.name_of(use.path) in failing.run.read for use in failing.run.trace.files("read")
+        )
         self.routes = {
-            rank: Route(process.spine_at(skipped), skipped, process.passes[skipped].forward)
+            rank: Route(process.spine_at(skipped), skipped, process.passes[skipped].forward, is_load_seen=is_load_seen)
             for rank, process in failing.run.trace.ranks.items()
             if len(process.passes) > skipped
         }
@@ -99,7 +102,7 @@ class Lab:
         """Unseeded, the donor is another run than the control, with checkpoints of its own."""
         bench, candidate = self.bench, self.tour.candidate
         offered = points_of(bench, self.donor, candidate)
-        if point.parent:
+        if point.parent and all(one.point is not point.parent for one in self.tour.failing):
             killed = touring.until_killed(bench, self.donor, candidate, self._donors_point(point.parent), offered)
             self.experiments += 1
             return touring.after_kill(bench, self.donor, candidate, killed)

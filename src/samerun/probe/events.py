@@ -137,6 +137,7 @@ class Difference(Struct):
     """Whether the control's value was already this at its save."""
     numbers: tuple[float, float] | None
     """The control's value and the resume's, if they are plain numbers."""
+    has_fractions: bool
     owner: str | None
     """The kind of object that holds it, where that says what it is for."""
     marks: list[int]

@@ -37,10 +37,10 @@ _busy = threading.local()
 def install() -> None:
     sys.addaudithook(_audit)
     # These write or read from native code, and so raise no audit event.
-    imports.after("torch.serialization", _announce("_open_zipfile_writer", 0, os.O_WRONLY | os.O_TRUNC))
+    imports.after("torch.serialization", _announce_write("_open_zipfile_writer", 0))
     for module in ("safetensors.torch", "safetensors.numpy"):
-        imports.after(module, _announce("serialize_file", 1, os.O_WRONLY | os.O_TRUNC))
-        imports.after(module, _announce("safe_open", 0, os.O_RDONLY))
+        imports.after(module, _announce_write("serialize_file", 1))
+    imports.after("safetensors", _announce_safe_open)
 
 
 def fence(writable: list[str], origin: str, aliases: dict[str, str]) -> None:
@@ -49,19 +49,32 @@ def fence(writable: list[str], origin: str, aliases: dict[str, str]) -> None:
     _writable, _origin = tuple(os.path.join(folder, "") for folder in writable), os.path.join(origin, "")
 
 
-def _announce(name: str, position: int, flags: int) -> Callable[[Any], None]:
+def _announce_write(name: str, position: int) -> Callable[[Any], None]:
     def patch(module: Any) -> None:
         original = getattr(module, name)
 
         @functools.wraps(original, updated=())
         def announced(*args: Any, **kwargs: Any) -> Any:
             if len(args) > position:
-                _audit("open", (args[position], None, flags))
+                _audit("open", (args[position], None, os.O_WRONLY | os.O_TRUNC))
             return original(*args, **kwargs)
 
         setattr(module, name, announced)
 
     return patch
+
+
+def _announce_safe_open(module: Any) -> None:
+    original = module.safe_open
+
+    class SafeOpen:
+        """A class like the original, since libraries use its name in annotations."""
+
+        def __new__(cls, filename: Any, *args: Any, **kwargs: Any) -> Any:
+            _audit("open", (filename, None, os.O_RDONLY))
+            return original(filename, *args, **kwargs)
+
+    module.safe_open = SafeOpen
 
 
 def _audit(event: str, args: tuple[Any, ...]) -> None:

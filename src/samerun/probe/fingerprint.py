@@ -43,6 +43,8 @@ def dense(tensor: torch.Tensor) -> torch.Tensor:
     if tensor.layout != torch.strided:
         sparse = tensor.detach().to_sparse(layout=torch.sparse_coo).coalesce()
         return _joined([sparse.indices(), sparse.values()])
+    if not tensor.numel():
+        return torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")
     if tensor.is_meta or not tensor.data_ptr() or not tensor.untyped_storage().nbytes():
         return torch.empty(0, device="cpu")
     if tensor.is_cpu and tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg()):
@@ -103,10 +105,12 @@ def rows(tensor: torch.Tensor) -> bytes:
 
 
 def rng_streams() -> dict[str, int]:
-    streams = {"torch": digest(torch.get_rng_state()), "python": hash(random.getstate()[1]) % 2**64}
+    _, words, spare = random.getstate()
+    streams = {"torch": digest(torch.get_rng_state()), "python": hash((words, spare or 0.0)) % 2**64}
     if "numpy.random" in sys.modules:
-        state = sys.modules["numpy.random"].get_state(legacy=False)["state"]
-        streams["numpy"] = xxh3(state["key"]) ^ state["pos"] if "key" in state else of_text(repr(state))
+        state = sys.modules["numpy.random"].get_state(legacy=False)
+        words = state["state"].pop("key", b"")
+        streams["numpy"] = xxh3(words) ^ of_text(repr(state))
     if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
         streams["cuda"] = digest(torch.cuda.get_rng_state())
     return streams

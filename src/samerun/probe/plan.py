@@ -44,6 +44,8 @@ class Route(Struct):
     """Which of the module calls before that pass is the first to feed it; -1 if none does."""
     write: int = -1
     """Which of the writes before that pass begins the save; -1 if none was seen."""
+    is_load_seen: bool = True
+    """If not, native code reads the checkpoint, and the run must be followed from its start."""
 
 
 class Scout(Struct, tag=True):

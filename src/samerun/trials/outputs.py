@@ -25,6 +25,10 @@ class FileDifference:
     found: TensorPrint | None
 
     @property
+    def tensor(self) -> tuple[str, str]:
+        return self.version[0], self.key
+
+    @property
     def may_be_a_clock(self) -> bool:
         return self.found is not None and len(self.found.shape) <= 1
 

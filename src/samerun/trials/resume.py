@@ -70,6 +70,22 @@ def resume(
     return judge.conclude(run)
 
 
+def judge_files(bench: Bench, control: Run, resume: Resume) -> None:
+    """May be called again, once more clocks are known."""
+    found, findings = outputs.compare(bench, control, resume.run, resume.point, resume.alignment), resume.findings
+
+    def check_of(index: int) -> str:
+        return "final-files" if index > control.index else "later-checkpoints"
+
+    resume.file_differences = found.differences
+    for _, index, _ in found.compared:
+        findings.made.add((check_of(index), None))
+        findings.mismatches.pop((check_of(index), None), None)
+    for difference in found.differences:
+        index, detail = difference.version[1], f"{difference.key} in {bench.workspace.shown(difference.name)}"
+        findings.add(Mismatch(check_of(index), None, index, control.trace.lead.steps_before(index), detail))
+
+
 class _Judge:
     def __init__(self, bench: Bench, control: Run, resume: Resume, kill_when: Callable[[Resume], bool]) -> None:
         self.bench, self.control, self.resume, self.kill_when = bench, control, resume, kill_when
@@ -147,7 +163,7 @@ class _Judge:
         resume.reached = min((rank.next for rank in self.ranks or ()), default=self.point.index)
         self._judge_process(run)
         if self.ranks and resume.failure is None:
-            self._judge_files(run)
+            judge_files(self.bench, control, resume)
             self._judge_live_state(run)
         return resume
 
@@ -167,20 +183,6 @@ class _Judge:
                 self._note("checkpoint-intact", f"{self.bench.workspace.shown(name)}: {contents.slug}", "harmless")
             elif contents is not None and not isinstance(contents, SamerunError):
                 self._note("checkpoint-intact", None)
-
-    def _judge_files(self, run: Run) -> None:
-        found = outputs.compare(self.bench, self.control, run, self.point, self.resume.alignment)
-        self.resume.file_differences = found.differences
-
-        def check_of(index: int) -> str:
-            return "final-files" if index > self.control.index else "later-checkpoints"
-
-        for _, index, _ in found.compared:
-            self._note(check_of(index), None)
-        for difference in found.differences:
-            index, lead = difference.version[1], self.control.trace.lead
-            detail = f"{difference.key} in {self.bench.workspace.shown(difference.name)}"
-            self.findings.add(Mismatch(check_of(index), None, index, lead.steps_before(index), detail))
 
     def _judge_live_state(self, run: Run) -> None:
         index, step = self.control.index, self.control.trace.lead.steps

@@ -12,7 +12,7 @@ from samerun.trials import points as choice
 from samerun.trials.bench import Bench
 from samerun.trials.control import STEPS_AFTER_SAVE, how_it_ended
 from samerun.trials.points import Candidate, Point
-from samerun.trials.resume import Resume, resume
+from samerun.trials.resume import Resume, judge_files, resume
 
 MOST_CANDIDATES = 5
 LEAST_POINTS = 6
@@ -85,15 +85,12 @@ def _add(bench: Bench, tour: Tour, point: Point, until: int) -> None:
 
 def _without_clocks(bench: Bench, control: Run, first: Resume) -> Resume:
     """Saved tensors that differ even between two resumes of one checkpoint say nothing about the load."""
-    if not first.file_differences or not all(found.may_be_a_clock for found in first.file_differences):
-        return first
-    again = resume(
-        bench, control, first.point, first.alignment.in_control(first.run.index + (first.run.ending != "killed"))
-    )
-    clocks = {(found.version[0], found.key) for found in set(first.file_differences) ^ set(again.file_differences)}
-    bench.clocks |= clocks
-    if clocks and all((found.version[0], found.key) in clocks for found in first.file_differences):
-        return resume(bench, control, first.point, again.until)
+    small = {found for found in first.file_differences if found.may_be_a_clock}
+    if small:
+        again = resume(bench, control, first.point, first.reached - (first.run.ending == "killed"))
+        if again.reached == first.reached and again.file_differences:
+            bench.clocks |= {found.tensor for found in small - set(again.file_differences)}
+            judge_files(bench, control, first)
     return first
 
 

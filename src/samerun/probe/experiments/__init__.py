@@ -23,3 +23,5 @@ def start() -> None:
     # Ahead of the recorder, which must see the state as the experiment leaves it.
     hooks.observers.insert(0, experiment)
     files.listeners.append(experiment.file_used)
+    if experiment.rank in experiment.routes and not experiment.route.is_load_seen:
+        experiment.follow_load()

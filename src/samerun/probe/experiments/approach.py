@@ -41,8 +41,11 @@ class Approach(hooks.Observer):
     def file_used(self, action: files.Action, path: str) -> None:
         is_ours = os.getpid() == self._pid and self.rank in self.routes
         if is_ours and action == "read" and not self.arrived and path in link.plan.checkpoint_files:
-            self.checkpoint_read()
-            self.tracer.start()
+            self.follow_load()
+
+    def follow_load(self) -> None:
+        self.checkpoint_read()
+        self.tracer.start()
 
     def _guarded_line(self, frame: FrameType) -> None:
         if os.getpid() == self._pid:  # A DataLoader's worker inherits the tracing.

@@ -65,6 +65,7 @@ def _describe(item: Donated, theirs: Any, own: Any, digest: int, at_save: int | 
         steady=at_save == item.found.digest,
         relation="as-saved" if at_save == digest else _relation([(wanted[k], held.get(k)) for k in differing]),
         numbers=(numbers[0], numbers[1]) if numbers[0] is not None and numbers[1] is not None else None,
+        has_fractions=any(_is_real(wanted[key]) for key in differing),
         owner=item.owner,
         marks=[mark for leaf in telling[:MAX_MARKS] for mark in _marks(leaf)],
         source=item.source,
@@ -83,6 +84,12 @@ def _number(leaf: Any) -> float | None:
     if isinstance(leaf, torch.Tensor) and leaf.numel() == 1 and not leaf.is_complex():
         return float(fingerprint.local(leaf).detach())
     return float(leaf) if isinstance(leaf, int | float | np.integer | np.floating) and -1e9 < leaf < 1e9 else None
+
+
+def _is_real(leaf: Any) -> bool:
+    if isinstance(leaf, torch.Tensor):
+        return leaf.is_floating_point()
+    return isinstance(leaf, float) or (isinstance(leaf, np.ndarray | np.generic) and leaf.dtype.kind == "f")
 
 
 def _is_telling(leaf: Any) -> bool:

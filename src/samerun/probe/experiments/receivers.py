@@ -9,6 +9,7 @@ from samerun.probe.events import Compared, Lines
 from samerun.probe.experiments import batches, differences
 from samerun.probe.experiments.approach import Approach
 from samerun.probe.experiments.donation import Donated, Donation
+from samerun.probe.experiments.loops import Shifts
 from samerun.probe.link import link
 from samerun.probe.live import paths, survey
 from samerun.probe.live.parts import State
@@ -62,13 +63,28 @@ class Comparer(Receiver):
 
 
 class Transplanter(Receiver):
+    def __init__(self, plan: Receive) -> None:
+        super().__init__(plan)
+        self.shifts = Shifts()
+
     def seam_reached(self, seam: Seam, where: str | None) -> None:
         if seam != self.plan.seam:
             return
         digests = {item.found.slot: item.found.digest for item in self.donation.get(seam, Donated)}
-        wanted = self.plan.slots.get(self.rank, [])
+        donated = [(slot, self.donation.value(digests[slot])) for slot in self.plan.slots.get(self.rank, [])]
         with contextlib.suppress(paths.Missing):
-            State(digests).write_all((slot, self.donation.value(digests[slot])) for slot in wanted)
+            for slot, value in donated:
+                self.shifts.add_if_counter(slot, value)
+            State(digests).write_all(donated)
+
+    def line_reached(self, frame: FrameType, line: str) -> None:
+        self.shifts.line_reached(frame)
+        super().line_reached(frame, line)
+
+    def pass_reached(self, at_forward: bool) -> None:
+        super().pass_reached(at_forward)
+        if self.shifts:
+            self.tracer.start()
 
     def call_made(self, ordinal: int, args: list[Any], kwargs: dict[str, Any]) -> None:
         if self.plan.replay:

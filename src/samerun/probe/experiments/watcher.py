@@ -36,7 +36,7 @@ class Watcher(Receiver):
     def checkpoint_read(self) -> None:
         if self.last_line[0]:
             return
-        self.last_line = stack.users_line(), None
+        self.last_line = stack.users_line() or "its start", None
         self.tracer = _WideTracer(self.route.spine, self._guarded_line)
         self.watched = {slot: Watched(slot, None, None, None) for slot in self.plan.slots.get(self.rank, [])}
         donated = [item for seam in ("load", self.plan.seam) for item in self.donation.get(seam, Donated)]

@@ -3,8 +3,10 @@
 import contextlib
 import functools
 import io
+import linecache
 import logging
 import random
+import re
 import sys
 import threading
 import types
@@ -159,7 +161,7 @@ class _Walker:
         is_namespace = (
             is_mapping
             and 0 < len(value) <= MAX_ENTERED
-            and all(isinstance(key, str) and key.isidentifier() for key, _ in items)
+            and all(key in _words_in(place.source) for key, _ in items)
             and not all(isinstance(item, torch.Tensor | np.ndarray) for _, item in items)
         )
         if not is_namespace and _is_plain(value):
@@ -168,9 +170,9 @@ class _Walker:
         if is_data and (len(value) > MAX_ENTERED // 8 or isinstance(value, deque)):
             return ("value",), []
         children = [
-            (place.then(("item", key), f"{place.name}[{key!r}]"), item)
+            (place.then(("item", key), f"{place.name}[{_shown(key, place)}]"), item)
             for key, item in items
-            if isinstance(key, int) or (isinstance(key, str) and key.replace(".", "_").isidentifier())
+            if isinstance(key, int) or (isinstance(key, str) and key.isascii())
         ]
         return ("value",) if is_data else (), children
 
@@ -189,6 +191,16 @@ class _Walker:
         if all(isinstance(t, torch.nn.Parameter) for t in tensors) and {*map(id, tensors)} <= self.claimed:
             return ()
         return ("parameters", "gradients")
+
+
+def _shown(key: object, place: _Place) -> str:
+    return repr(key) if isinstance(key, int) or key in _words_in(place.source) else "..."
+
+
+@functools.cache
+def _words_in(source: str | None) -> frozenset[str]:
+    """A key that the source spells out is a name. Any other may be the user's data, and is never shown."""
+    return frozenset(re.findall(r"[A-Za-z_]\w*", "".join(linecache.getlines(source or ""))))
 
 
 def _is_plain(value: object, records: bool = False) -> bool:

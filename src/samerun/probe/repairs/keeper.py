@@ -67,6 +67,7 @@ class Keeper(hooks.Observer):
         return None
 
     def _save_seen(self, checkpoint: str, path: str) -> None:
+        self._stop_if_refused()
         if not self.saving:
             if isinstance(self.due, dict):  # It saves again before it has been given its state back.
                 self.captured = self.due
@@ -139,8 +140,7 @@ class Keeper(hooks.Observer):
     def backward_begins(self, losses: tuple[torch.Tensor, ...], inputs: tuple[Any, ...] | None) -> None:
         if self.repair.forward < 0:
             self._reach_forward()
-        if isinstance(self.due, SamerunError):
-            _stop(self.due)
+        self._stop_if_refused()
         if self.due or self.due_shifts:
             problem = "The resume never reached the line at which its repair applies."
             _stop(SamerunError("repair-misfit", problem, "Run `samerun check --repair` again for this command."))
@@ -148,6 +148,10 @@ class Keeper(hooks.Observer):
         self.passes, self.calls = self.passes + 1, 0
         if self.loaders:
             self.loaders.pass_begins()
+
+    def _stop_if_refused(self) -> None:
+        if isinstance(self.due, SamerunError):
+            _stop(self.due)
 
     def _restore(self) -> None:
         if isinstance(self.due, dict):
@@ -165,6 +169,7 @@ class Keeper(hooks.Observer):
 
     def _at_exit(self) -> None:
         """A job that saves and then stops, as on preemption, never reaches the seam."""
+        self._stop_if_refused()
         if self.saving and self.owner[0] == os.getpid() and len(self.captured["state"]) == len(self.restores):
             self._write_sidecars(None)
 

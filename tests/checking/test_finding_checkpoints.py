@@ -1,0 +1,76 @@
+import pytest
+
+BY_NAME = {"setup": "path = Path(sys.argv[2]) if sys.argv[2:] else path", "resuming": "sys.argv[2:]"}
+
+
+def test_the_checkpoint_is_told_from_exports_that_are_written_after_it(project):
+    save = """
+    torch.save(state, out / "last.pt")
+    torch.save(model.state_dict(), out / "best.pt")
+    torch.save(torch.ones(900), out / f"samples-{step}.pt")
+    """
+    project.script(**BY_NAME, save=save)
+    outcome = project.check("--resume", "{checkpoint}")
+    assert outcome.result["verdict"] == "same"
+    assert {point["checkpoint"] for point in outcome.result["points"]} == {"last.pt"}
+
+
+def test_a_whole_other_command_with_a_step_and_a_glob_through_a_shell_wrapper(project):
+    project.script(**BY_NAME, save="torch.save(state, out / f'at-{step + 1}.pt')")
+    project.write("again.sh", 'python -m train "$1" "$1/at-$2.pt"')
+    outcome = project.check("--resume-command", "sh again.sh {dir} {step}", "--checkpoint", "at-*.pt", "--at", 8)
+    assert outcome.result["verdict"] == "same"
+    assert {point["checkpoint"] for point in outcome.result["points"]} == {"at-8.pt"}
+
+
+def test_dir_is_filled_in_a_config_file_and_other_braces_are_left_alone(project):
+    project.script(out="__import__('json').load(open(sys.argv[1]))['out']", setup="assert sys.argv[2] == '{\"a\":{x}}'")
+    project.write("run.json", '{"out": "{dir}"}')
+    before = project.files()
+    assert project.check(command='python train.py run.json {"a":{x}}').result["verdict"] == "same"
+    assert project.files() == before
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        """
+        import copy, threading
+        def write(state):
+            with open(out / "next", "wb") as file:
+                time.sleep(0.2)
+                torch.save(state, file)
+            os.replace(out / "next", path)
+        if step > start + 3:
+            writer.join()
+        writer = threading.Thread(target=write, args=[copy.deepcopy(state)])
+        writer.start()
+        """,
+        """
+        import io, subprocess
+        torch.save(state, held := io.BytesIO())
+        subprocess.run(["dd", f"of={path}"], input=held.getvalue(), check=True)
+        """,
+    ],
+    ids=["thread", "child process"],
+)
+def test_a_save_is_found_whoever_writes_it(project, save):
+    project.script(save=save, after="time.sleep(0.01)")
+    outcome = project.check()
+    assert outcome.result["verdict"] == "same"
+    assert {point["step"] for point in outcome.result["points"]} == {4, 8}
+
+
+def test_a_job_that_starts_over_is_told_how_to_resume(project):
+    project.script(**BY_NAME)
+    outcome = project.check()
+    assert [cause["kind"] for cause in outcome.confirmed] == ["restart"]
+    assert "--resume '--resume {checkpoint}'" in outcome.confirmed[0]["fix"]
+
+
+def test_words_that_the_job_rejects_are_no_fault_of_its_checkpoint(project):
+    project.script(setup="import argparse\nargparse.ArgumentParser().parse_args(sys.argv[2:])")
+    outcome = project.check("--resume", "--continue")
+    assert outcome.status == 2
+    assert "[bad-resume-command]" in outcome.text
+    assert "unrecognized arguments: --continue" in outcome.text

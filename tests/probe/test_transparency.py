@@ -1,0 +1,61 @@
+import re
+
+import pytest
+import torch
+
+PRINT_WEIGHTS = (
+    "print('weights', [p.detach().cpu().numpy().tobytes().hex() for p in model.parameters()], random.random())"
+)
+COMPILED = """
+random.seed(0)
+plain = model
+model = torch.compile(plain)
+
+@torch.compile
+def second_opinion(x):
+    plain(x).square().mean().backward()
+"""
+
+
+def weights_in(text):
+    return re.search(r"weights .*", text)[0]
+
+
+def test_the_probe_changes_no_bit_of_a_run_compiled_or_not(project):
+    project.script(
+        optimizer="torch.optim.AdamW(model.parameters())",
+        setup=COMPILED,
+        after="second_opinion(x)\nplain(x).sum().backward()\noptimizer.step()",
+        finish=PRINT_WEIGHTS,
+        steps=6,
+    )
+    (project.folder / "plain").mkdir()
+    unprobed = weights_in(project.run("python", "train.py", "plain").text)
+    assert project.check().result["verdict"] == "same"
+    assert weights_in((project.folder / ".samerun/last/control.log").read_text()) == unprobed
+
+
+def test_another_sitecustomize_still_runs_and_no_signal_handler_is_installed(project):
+    project.write("site/sitecustomize.py", "import builtins; builtins.theirs = 'ran'")
+    project.environment["PYTHONPATH"] = str(project.folder / "site")
+    program = "import signal; print(theirs, signal.getsignal(signal.SIGTERM) == signal.SIG_DFL)"
+    assert "| ran True" in project.check(command=["python", "-c", program]).text
+
+
+def test_a_variable_set_before_importing_torch_takes_effect_in_forked_resumes(project):
+    project.script(steps=6, setup="print('threads', torch.get_num_threads(), os.getppid())")
+    text = (project.folder / "train.py").read_text()
+    project.write("train.py", "import os\nos.environ['OMP_NUM_THREADS'] = '1'" + text)
+    project.environment["OMP_NUM_THREADS"] = "2"
+    assert project.check().result["verdict"] == "same"
+    said = [path.read_text().split() for path in sorted((project.folder / ".samerun/last").iterdir())]
+    assert {words[1] for words in said} == {"1"}
+    control, *resumes = (words[-1] for words in said)
+    assert len(set(resumes)) == 1
+    assert control not in resumes
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_lost_cuda_generator_is_found(project):
+    project.script(setup="model.cuda()\ninputs, labels = inputs.cuda(), labels.cuda()")
+    assert [cause["variable"] for cause in project.check().confirmed] == ["cuda RNG"]
