@@ -57,8 +57,7 @@ def _judge(bench: Bench) -> _Judgement:
 
     noise, advice = noises.find(bench, tour), _consult(bench, tour)
     hint = advice.kind if advice and tour.failing[0].run.seconds > COSTLY_SECONDS else None
-    # What looks like noise may be a lost generator with no seed, so a proof is tried first.
-    explanation = diagnose(bench, tour, bench.settings.diagnose and not bench.deterministic, hint)
+    explanation = diagnose(bench, tour, bench.settings.diagnose and not bench.deterministic, hint, noise is not None)
     if not explanation.is_proved and noise is None and _is_fault_of_forking(bench, tour):
         return _judge_again(dataclasses.replace(bench, settings=dataclasses.replace(bench.settings, fork=False)))
     if explanation.is_proved or noise is None:

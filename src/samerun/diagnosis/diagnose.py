@@ -41,21 +41,25 @@ class Explanation:
         return any(cause.confirmed for cause in self.causes)
 
 
-def diagnose(bench: Bench, tour: Tour, by_experiment: bool, hint: Kind | None = None) -> Explanation:
+def diagnose(
+    bench: Bench, tour: Tour, by_experiment: bool, hint: Kind | None = None, is_noisy: bool = False
+) -> Explanation:
+    """What looks like noise may be a lost generator with no seed, so even then that much is tried."""
+    most_points, widest = (1, search.Tier.CORE) if is_noisy else (MOST_POINTS, search.Tier.REST)
     failing = tour.failing
     if observed := _plain_to_see(bench, failing[0]):
         return Explanation([observed])
     explanation = Explanation(leads(failing[0]))
     # A point at the very edge of an epoch may defeat a transplant that another allows.
     comparable = {one.point.index: one for one in reversed(failing) if not _plain_to_see(bench, one)}
-    for _, one in sorted(comparable.items())[: MOST_POINTS if by_experiment else 0]:
+    for _, one in sorted(comparable.items())[: most_points if by_experiment else 0]:
         try:
             lab = Lab(bench, tour, one)
         except NotReproduced:
             note = "A second control and its resume did not show the difference, so nothing could be tried."
             explanation.diagnosis = explanation.diagnosis or Diagnosis(one.point.step, 0, note=note)
             continue
-        if proof := search.prove(lab, hint):
+        if proof := search.prove(lab, hint, widest):
             causes = Explainer(lab, proof).causes()
             return Explanation(causes, _proved(lab, proof, causes), lab, proof)
         explanation.diagnosis, explanation.lab = _unproved(lab), lab

@@ -67,13 +67,13 @@ def pool(lab: Lab, seam: Seam, widest: Tier) -> list[Member]:
     return [item.slot for item in sorted(found, key=tier) if tier(item) <= widest]
 
 
-def prove(lab: Lab, hint: Kind | None) -> Proof | None:
+def prove(lab: Lab, hint: Kind | None, widest: Tier) -> Proof | None:
     """A `hint` changes only the order of the experiments."""
     assert lab.baseline.failure
     until = lab.horizon(lab.donor, lab.baseline.failure)
     first = {"data": ("forward", Tier.CORE, True), "state": STAGES[1], "counter": STAGES[1]}.get(hint or "")
-    ordered = sorted(STAGES, key=lambda stage: stage != first)
-    stages = ((seam, [*pool(lab, seam, widest), *_batches(replay)]) for seam, widest, replay in ordered)
+    ordered = sorted((stage for stage in STAGES if stage[1] <= widest), key=lambda stage: stage != first)
+    stages = ((seam, [*pool(lab, seam, up_to), *_batches(replay)]) for seam, up_to, replay in ordered)
     found = _first_that_works(lab, stages, [], until)
     if found is None:
         return None

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
-_ASK_VERSION, _PATH_BENEATH, _NO_NEW_PRIVILEGES = 1, 1, 38
+_ASK_VERSION, _PATH_BENEATH, _SUBREAPER, _NO_NEW_PRIVILEGES = 1, 1, 36, 38
 # Write a file, remove or make anything, move between folders; and from version 3, truncate.
 _WRITES, _TRUNCATE = 0b11_1111_1111_0010, 1 << 14
 _NEW_MOUNTS, _NEW_USER = 0x20000, 0x10000000
@@ -27,6 +27,12 @@ def landlock_version() -> int:
     """0 where there is none to use. Version 1 forbids every move between folders, which jobs need."""
     version = _libc.syscall(_CREATE_RULESET, None, 0, _ASK_VERSION) if sys.platform == "linux" else 0
     return version if version >= 2 else 0
+
+
+def adopt_orphans(wanted: bool) -> None:
+    """Have a killed job's processes come to us to be reaped. A container's init may leave them as zombies."""
+    if sys.platform == "linux":
+        _libc.prctl(_SUBREAPER, *map(ctypes.c_ulong, (wanted, 0, 0, 0)))
 
 
 def confinement(writable: list[str], mounts: dict[Path, Path]) -> Callable[[], None]:

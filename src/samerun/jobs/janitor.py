@@ -35,6 +35,7 @@ class Janitor:
 
     def clean(self, processes: Processes) -> None:
         processes.kill()
+        processes.reap()
         _remove(*self._paths)
         self._process.kill()
         self._process.communicate()

@@ -1,6 +1,7 @@
 """Find and kill the processes of a workspace, however far they have strayed from their parents."""
 
 import contextlib
+import os
 import time
 from collections.abc import Collection
 
@@ -45,6 +46,13 @@ class Processes:
                 time.sleep(0.001)
         return killed - {process.pid for process in alive}
 
+    def reap(self) -> None:
+        """A zombie still holds its id, and would look alive to a resume that finds it in a lock file."""
+        for pid, process in self._ours.items():
+            with contextlib.suppress(ChildProcessError):
+                if process.is_running():
+                    os.waitpid(pid, os.WNOHANG)
+
     def open_for_writing(self) -> set[str]:
         paths = set()
         for process in self.alive():
@@ -55,6 +63,7 @@ class Processes:
 
 def _is_running(process: psutil.Process) -> bool:
     try:
-        return process.status() not in (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD)
+        # A main thread turns zombie before the others have let go of their files and memory.
+        return process.status() not in (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD) or process.num_threads() > 1
     except psutil.Error:
         return False

@@ -94,6 +94,7 @@ def execute(workspace: Workspace, order: Order, progress: Callable[[Run], None])
             run.killed = workspace.processes.kill(spared=workspace.server_pids())
             process.kill()
             run.status = process.wait()
+            workspace.processes.reap()
     run.trace.read(folder)
     if run.ending == "running":
         run.ending = "failed" if run.status else "finished"

@@ -48,6 +48,7 @@ class Workspace:
     def __enter__(self) -> Self:
         self._janitor = janitor.Janitor()
         self.processes = Processes(self.short, strangers=psutil.pids())
+        confine.adopt_orphans(True)
         try:
             self._janitor.own(str(self.scratch))
             self.scratch.mkdir(mode=0o700)
@@ -66,10 +67,12 @@ class Workspace:
 
     def __exit__(self, *_: object) -> None:
         self._janitor.clean(self.processes)
+        confine.adopt_orphans(False)
 
     def reset(self) -> None:
         """Lay out the job's files afresh. Fork servers go too, as they stand in the old folders."""
         self.processes.kill()
+        self.processes.reap()
         for name in ("files", "store", "servers"):
             shutil.rmtree(self.scratch / name, ignore_errors=True)
             (self.scratch / name).mkdir()

@@ -74,9 +74,11 @@ def _layer_name(recorded: str) -> str:
 
 def _began_otherwise(failing: Resume) -> bool:
     """Whether state that the first step went on to use was wrong after the load."""
-    differing = (found for found in failing.findings.having("harmless") if found.check in BY_EFFECT)
+    unused = {"restored-scheduler", "checkpoint-evaluation"}
+    if "mid-accumulation" not in failing.point.kinds:
+        unused.add("restored-gradients")
     return any(
-        found.detail and found.check not in ("restored-scheduler", "checkpoint-evaluation") for found in differing
+        found.detail and found.check in BY_EFFECT.keys() - unused for found in failing.findings.having("harmless")
     )
 
 

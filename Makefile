@@ -1,0 +1,27 @@
+# Each target sets up what it needs in .venv.
+BIN := $(CURDIR)/.venv/bin
+export PATH := $(BIN):$(PATH)
+
+.PHONY: demo test lint
+
+demo: .venv/base
+	$(BIN)/samerun demo
+
+test: .venv/tools
+	$(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal
+
+lint: .venv/tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+.venv/base: pyproject.toml
+	python3 -m venv .venv
+	$(BIN)/pip install --quiet torch==2.13.0
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/tools: .venv/base
+	DS_ACCELERATOR=cpu $(BIN)/pip install --quiet --editable '.[test,lint]'
+	touch $@
