@@ -47,7 +47,7 @@ _SUBJECT_OF_PART = {
     "rng.generator": "the generator {name}",
     "value": "{name}",
 }
-_COUNTER = re.compile(r"(^|_)(steps?|epochs?|iters?|iterations?|itr?|updates?)($|_)", re.IGNORECASE)
+_COUNTER = re.compile(r"(^|_)((time)?steps?|epochs?|iters?|iterations?|itr?|updates?)($|_)", re.IGNORECASE)
 _TRAINING_FIRST = ("parameters", "optimizer", "scheduler", "data", "counter")
 
 
@@ -169,7 +169,14 @@ class Explainer:
             cause.summary += f": it is {difference.numbers[1]:.6g}, and should be {difference.numbers[0]:.6g}"
         access = difference.detail if slot.part == "rng.generator" else slot.part
         framework = self.lab.donor.trace.framework
-        cause.fix = fixes.fix(cause, slot.name, access or "value", framework, self.saved_at, self.loaded_at)
+        cause.fix = fixes.fix(
+            cause,
+            cause.variable if slot.part == "value" else slot.name,
+            access or "value",
+            framework,
+            self.saved_at,
+            self.loaded_at,
+        )
 
     def _shown(self, filename: str) -> str:
         folder = self.lab.bench.workspace.folder
@@ -199,7 +206,8 @@ class Explainer:
             return True
         is_sharded = self.lab.donor.trace.world_size > 1 and slot.part in ("parameters", "optimizer-state")
         if difference.marks and not is_sharded:
-            return False
+            has_settings = slot.part == "optimizer-settings" and any(held.has_optimizer_state for held in self.saved)
+            return None if has_settings else False
         # Small numbers turn up anywhere, and shards are joined as they are saved, so go by name.
         word = sources.last_word(f"{slot.name} {difference.detail or ''}")
         named = [key for held in self.saved for key in (*held.tensors, *held.scalars) if word in key]

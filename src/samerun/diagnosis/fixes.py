@@ -13,6 +13,7 @@ _ACCESSORS = {
     "numpy.RandomState": ("{name}.get_state()", "{name}.set_state()"),
     "numpy.Generator": ("{name}.bit_generator.state", "{name}.bit_generator.state = ..."),
     "random.Random": ("{name}.getstate()", "{name}.setstate()"),
+    "optimizer-settings": ("all that the rate is worked out from", "the rest of the checkpoint"),
     "value": ("{name}", "{name} = ..."),
 }
 _STATE_DICT = ("{name}.state_dict()", "{name}.load_state_dict()")

@@ -6,6 +6,7 @@ from enum import IntEnum
 
 from samerun.diagnosis.lab import Lab, Member
 from samerun.gate.catalogue import CHECKS
+from samerun.gate.findings import Mismatch
 from samerun.probe.events import Surveyed
 from samerun.probe.plan import Seam, Slot
 from samerun.result import Kind
@@ -83,7 +84,7 @@ def prove(lab: Lab, hint: Kind | None, widest: Tier) -> Proof | None:
         failure = lab.transplant(seam, members, lab.end).failure
         if failure is None or (later := lab.horizon(lab.donor, failure)) <= until:
             break
-        further = _first_that_works(lab, _additions(lab, seam, members), members, later)
+        further = _first_that_works(lab, _additions(lab, seam, members, failure), members, later)
         if further is None:
             break
         members, until = further[1], later
@@ -94,10 +95,14 @@ def _batches(replay: bool) -> list[Member]:
     return ["batches"] if replay else []
 
 
-def _additions(lab: Lab, seam: Seam, members: list[Member]) -> Iterator[tuple[Seam, list[Member]]]:
+def _additions(lab: Lab, seam: Seam, members: list[Member], failure: Mismatch) -> Iterator[tuple[Seam, list[Member]]]:
     # Replayed batches leave the loader where it was, and what follows from that is no cause of its own.
     replayed = "batches" in members
-    for widest in (Tier.CORE, Tier.EVOLVING, *([] if replayed else [Tier.LIBRARY])):
+    for widest in (
+        Tier.CORE,
+        Tier.EVOLVING,
+        *([] if replayed and failure.check != "learning-rates" else [Tier.LIBRARY]),
+    ):
         more = (m for m in pool(lab, seam, widest) if isinstance(m, Slot) and m not in members)
         yield seam, [slot for slot in more if not (replayed and slot.part.startswith("rng"))]
 
