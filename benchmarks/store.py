@@ -7,7 +7,6 @@ Every peer syncs its files and their folder, and takes or checks a SHA-256 of ea
 """
 
 import argparse
-import gc
 import hashlib
 import importlib.util
 import multiprocessing
@@ -23,11 +22,14 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import msgspec
 import safetensors.torch
 import torch
 import torch.distributed.checkpoint as dcp
 
 import samerun
+from samerun.store.manifest import Manifest
+from samerun.store.seal import seal
 
 State = dict[str, torch.Tensor]
 Action = Callable[[State, Path], object]
@@ -117,7 +119,6 @@ def contenders() -> dict[str, tuple[Action, Action | None]]:
 
 
 def timed(work: Callable[..., object], *args: object, **options: object) -> float:
-    gc.collect()
     start = time.perf_counter()
     work(*args, **options)
     return time.perf_counter() - start
@@ -191,8 +192,15 @@ def history(args: argparse.Namespace, root: Path) -> None:
     state = {"model": torch.nn.Linear(8, 8)}
     for folder, count in (("one", 1), ("many", args.checkpoints)):
         store = samerun.Store(root / folder)
-        for step in range(count):
-            store.save(step, state)
+        store.save(1, state)
+        first, (data,) = store.manifest(), files_in(root / folder / "data")
+        for step in range(2, count + 1):  # copies of the first, which spares the syncs
+            name = f"{step:08}-step{step}-{step:016x}"
+            text = msgspec.json.encode(msgspec.structs.replace(first, step=step)).decode().replace(first.id, name)
+            sealed = seal(msgspec.json.decode(text, type=Manifest), None)
+            (root / folder / "checkpoints" / f"{name}.json").write_bytes(sealed)
+            os.link(data, data.with_name(data.name.replace(first.id, name)))
+        assert store.restore(state) == count
     actions: dict[str, Callable[[Path], object]] = {
         "List": lambda at: samerun.Store(at).checkpoints(),
         "Restore": lambda at: samerun.Store(at).restore(state),

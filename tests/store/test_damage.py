@@ -67,6 +67,7 @@ def test_with_nothing_sound_it_raises_and_leaves_the_state_alone(store, job, fil
     files.flip(files.data(1))
     files.data(2).unlink()
     live = job(seed=1)
+    live.model[0].weight.data = live.model[0].weight.T.contiguous().T  # strided, so read another way
     with refused("no-sound-checkpoint", "missing"):
         store.restore(live.state)
     assert live.weights() == job(seed=1).weights()

@@ -9,12 +9,20 @@ from samerun.errors import SamerunError
 from samerun.store.binding import Binding
 from samerun.store.capture import RNG
 from samerun.store.manifest import Manifest, Tree, split
-from samerun.store.memory import local
+from samerun.store.memory import local, view_of
 from samerun.store.problems import warn
 from samerun.store.ranks import Ranks
 from samerun.store.reader import Reader
 
 LARGEST_UNDO = 128 << 20
+
+
+def _backup(tensor: torch.Tensor) -> tuple[Any, Any]:
+    """Somewhere to assign to, and what it holds now."""
+    if (view := view_of(tensor)) is not None:
+        return view, bytes(view)
+    target = torch.atleast_1d(tensor.detach())
+    return target, target.clone()
 
 
 class Restore:
@@ -38,16 +46,15 @@ class Restore:
         self._overwritten = [local(tensor) for tensor in binding.live.values()]
         # Bytes go straight into the live tensors. A large state has no room for a copy to go back to.
         small = sum(tensor.nbytes for tensor in self._overwritten) <= LARGEST_UNDO
-        with torch.no_grad():
-            before = [tensor.clone() for tensor in self._overwritten] if small else None
-            try:
-                ranks.each(binding.read)
-            except BaseException:
-                if before is not None:
-                    for tensor, copy in zip(self._overwritten, before, strict=True):
-                        tensor.copy_(copy)
-                    self.half_loaded = was_half_loaded
-                raise
+        before = [_backup(tensor) for tensor in self._overwritten] if small else None
+        try:
+            ranks.each(binding.read)
+        except BaseException:
+            if before is not None:
+                for target, copy in before:
+                    target[:] = copy
+                self.half_loaded = was_half_loaded
+            raise
         ranks.each(binding.load)
         self.half_loaded = False
 
