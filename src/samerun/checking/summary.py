@@ -1,5 +1,7 @@
 """Gather what the runs of a check showed into its result."""
 
+import itertools
+
 from samerun.diagnosis.diagnose import Explanation
 from samerun.gate.catalogue import BY_EFFECT
 from samerun.gate.epochs import account
@@ -55,11 +57,17 @@ def summarise(bench: Bench, tour: Tour, explanation: Explanation, noise: noises.
 
 
 def _of_the_kill(tour: Tour) -> Findings:
-    findings, victim = Findings(), tour.resumes[0]
+    findings, victim, lead = Findings(), tour.resumes[0], tour.control.trace.lead
+    if victim.took_checkpoint:
+        saved = [0, *(point.step for point in tour.offered)]
+        gap = max(later - earlier for earlier, later in itertools.pairwise(saved))
+        redone = max(one.point.step + 1 - lead.step_of(one.alignment.start) for one in tour.resumes)
+        findings.made.add(("steps-lost", None))
+        findings.details["steps-lost"] = f"a kill costs up to {counted(gap + redone, 'step')}"
     trainers = {process.hello.pid for process in victim.run.trace.trainers if process.hello}
     if any(one.point.parent for one in tour.resumes) and trainers <= victim.run.killed:
         findings.made.add(("real-kill", None))
-        findings.details["real-kill"] = f"SIGKILL in step {tour.control.trace.lead.step_of(victim.reached - 1)}"
+        findings.details["real-kill"] = f"SIGKILL in step {lead.step_of(victim.reached - 1)}"
     elif not tour.failing:
         point = victim.point
         findings.add(Mismatch("real-kill", None, point.index, point.step, "no resume followed a real kill", "unknown"))

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from samerun.errors import SamerunError
 from samerun.gate.alignment import MAX_WARM_UP, Alignment, agree, align
 from samerun.gate.contents import differing_state
 from samerun.gate.findings import Findings, Mismatch, Standing
@@ -151,8 +150,6 @@ class _Judge:
         families = {family(name) for name in point.files}
         took_older = run.read.isdisjoint(point.files) and any(family(name) in families for name in run.read)
         self._note("resumed-step", f"step {step}, not {point.step}" if took_older and step < point.step else None)
-        self._note("steps-lost", None)
-        self.findings.details["steps-lost"] = f"{counted(point.step - step, 'step')} before the save"
 
     def conclude(self, run: Run) -> Resume:
         resume, control = self.resume, self.control
@@ -177,12 +174,6 @@ class _Judge:
         self._note("new-process", "it has the control's process id" if shared else None, "unknown")
         blocked = [*control.trace.files("blocked"), *run.trace.files("blocked")]
         self._note("paths-contained", f"{counted(len(blocked), 'write')} stopped" if blocked else None, "harmless")
-        for name in self.point.files:
-            contents = self.bench.contents(self.point.snapshot, name) if name in self.point.snapshot else None
-            if isinstance(contents, SamerunError) and contents.slug != "unknown-format" and ".distcp" not in name:
-                self._note("checkpoint-intact", f"{self.bench.workspace.shown(name)}: {contents.slug}", "harmless")
-            elif contents is not None and not isinstance(contents, SamerunError):
-                self._note("checkpoint-intact", None)
 
     def _judge_live_state(self, run: Run) -> None:
         index, step = self.control.index, self.control.trace.lead.steps

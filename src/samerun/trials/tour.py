@@ -1,11 +1,14 @@
 """Resume from every point worth trying, with a real kill and a resume of a resume among them."""
 
+import contextlib
 import dataclasses
 import time
 from dataclasses import dataclass
 
 from samerun.errors import SamerunError
+from samerun.formats.inspection.describe import inspect_checkpoint
 from samerun.gate.catalogue import IMMUNE_TO_NOISE
+from samerun.gate.findings import Mismatch
 from samerun.jobs.run import Run
 from samerun.probe.events import Crash
 from samerun.trials import points as choice
@@ -42,6 +45,7 @@ class Tour:
 def take_tour(bench: Bench, control: Run) -> Tour:
     tour = _find_checkpoint(bench, control)
     first = tour.resumes[0]
+    _inspect(bench, first)
     if not first.took_checkpoint:
         return tour
     if first.run.ending == "killed":
@@ -57,6 +61,17 @@ def take_tour(bench: Bench, control: Run) -> Tour:
             break
         _add(bench, tour, point, end(control) if point is points[-1] else window(control, point.index, tour.offered))
     return tour
+
+
+def _inspect(bench: Bench, first: Resume) -> None:
+    """What `samerun inspect` finds wrong with a checkpoint is worth knowing, but only a resume can fail it."""
+    point, tree = first.point, bench.workspace.tree
+    tree.restore(point.snapshot)
+    with contextlib.suppress(SamerunError):  # A format of the job's own.
+        faults = inspect_checkpoint(tree.root / point.checkpoint).faults
+        first.findings.made.add(("checkpoint-intact", None))
+        if faults:
+            first.findings.add(Mismatch("checkpoint-intact", None, point.index, point.step, faults[0].slug, "harmless"))
 
 
 def end(control: Run) -> int:

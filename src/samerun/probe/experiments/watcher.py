@@ -59,7 +59,8 @@ class Watcher(Receiver):
             self.tracer.stop()
         super().line_reached(frame, line)
         module: Any = frame.f_locals.get("self") if frame.f_code.co_name == "forward" else None
-        where = stack.users_line(frame) or stack.location(frame)
+        outside_torch = (at for at in map(stack.location, stack.frames(frame)) if not at.startswith("torch/"))
+        where = stack.users_line(frame) or next(outside_torch, None)
         self.last_line = where, type(module).__name__ if isinstance(module, torch.nn.Module) else None
 
     def _look_at(self, slot: Slot, watched: Watched, frame: FrameType) -> None:
