@@ -194,6 +194,12 @@ def test_what_cannot_be_saved_is_named(store, refused, slug, step, state):
     assert store.is_empty()
 
 
+@pytest.mark.parametrize("option", ["quota", "retention", "config", "algorithm", "read_back"])
+def test_a_bad_option_is_named_before_training_starts(tmp_path, refused, option):
+    with refused("bad-argument", option):
+        samerun.Store(tmp_path, **{option: "10GB"})
+
+
 def test_a_run_that_did_not_restore_cannot_bury_an_earlier_one(tmp_path, store, job, refused):
     job().train(store, [5])
     for writer in (samerun.Store(tmp_path), store):

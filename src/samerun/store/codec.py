@@ -86,7 +86,8 @@ class Encoder:
 
     def _add(self, tensor: torch.Tensor, path: str) -> str:
         check_storable(tensor, path)
-        while path in self.tensors:  # the keys 1 and "1" spell the same path
+        # The keys 1 and "1" spell the same path, and safetensors keeps one name for itself.
+        while path in self.tensors or path == "__metadata__":
             path += "~"
         name = self.names.setdefault(identity(tensor), path)
         self.tensors.setdefault(name, tensor)

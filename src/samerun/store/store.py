@@ -52,7 +52,7 @@ class Store(Keeper):
         preprocessing: str | None = None,
         libraries: Mapping[str, environment.Closeness] | None = None,
         retention: Retention | None = None,
-        quota: float = math.inf,
+        quota: float | None = None,
         key: object = None,
         algorithm: Algorithm = "blake3",
         read_back: ReadBack = "reused",
@@ -62,6 +62,13 @@ class Store(Keeper):
         on_phase: Callable[[Phase, int], object] = lambda phase, step: None,
     ) -> None:
         super().__init__(location, run=run, key=key, storage_options=storage_options, on_phase=on_phase)
+        for name, value, kind in (
+            ("config", config, Mapping),
+            ("retention", retention, Retention),
+            ("quota", quota, numbers.Number),
+        ):
+            if value is not None and not isinstance(value, kind):
+                raise SamerunError("bad-argument", f"{name} must be a {kind.__name__}, not {type(value).__name__}.")
         _check_choice("algorithm", algorithm, Algorithm)
         _check_choice("read_back", read_back, ReadBack)
         self._libraries = dict(libraries or {})
@@ -214,7 +221,7 @@ class Store(Keeper):
         if self._half_loaded:
             raise SamerunError("half-loaded", "The last restore failed midway, so the state is not saved.")
         if not isinstance(step, numbers.Integral) or isinstance(step, bool) or step < 0:
-            raise SamerunError("bad-argument", f"The step must be a whole number from 0 up, not {step!r}.")
+            raise SamerunError("bad-argument", f"The step must be a whole number from 0 up, not {step!r:.30}.")
         _check_choice("capability", capability, Capability)
         for name, metric in metrics.items():
             if not isinstance(metric, Metric) or not isinstance(name, str):
@@ -288,7 +295,7 @@ class Store(Keeper):
             paths = [f"{folder}/{name}" for folder in (DATA, CHECKPOINTS) for name in self.backend.names(folder)]
             return sum(map(self.backend.size, paths))
 
-        if self._quota == math.inf or used() + length <= self._quota:
+        if self._quota is None or used() + length <= self._quota:
             return
         self._prune(self._retention, reused=manifest.files)
         if (taken := used()) + length > self._quota:
