@@ -120,15 +120,16 @@ def large(kind: str, folder: str, gib: float, repeats: int, cold: bool) -> None:
     race(f"{kind}, one of {gib:g} GiB, in the page cache", rivals, repeats, paths[:1])
 
 
-def many(kind: str, folder: str, repeats: int) -> None:
-    paths = write_pair(kind, folder, 100_000, 16)
+def many(kind: str, folder: str, count: int, repeats: int) -> None:
+    paths = write_pair(kind, folder, count, 16)
     rivals = diff_rivals(kind, paths) | {"inspect": [*SAMERUN, "inspect", paths[0]]}
-    race(f"{kind}, 100,000 tensors", rivals, repeats, paths)
+    race(f"{kind}, {count:,} tensors", rivals, repeats, paths)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--gib", type=float, default=5)
+    parser.add_argument("--tensors", type=int, default=100_000)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--only", choices=KINDS)
     parser.add_argument("--case", choices=CASES)
@@ -140,7 +141,7 @@ def main() -> None:
                 if case != "many":
                     large(kind, folder, options.gib, options.repeats, case == "cold")
                 else:
-                    many(kind, folder, options.repeats)
+                    many(kind, folder, options.tensors, options.repeats)
 
 
 if __name__ == "__main__":

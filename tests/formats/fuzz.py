@@ -18,10 +18,14 @@ import atheris
 
 with atheris.instrument_imports(include=["samerun"]):
     from samerun import SamerunError, diff_checkpoints, inspect_checkpoint
+    from samerun.formats.checkpoint import Checkpoint
     from samerun.formats.comparison import explanations  # noqa: F401
+    from samerun.formats.flatten import flatten
+    from samerun.formats.span import Span
+    from samerun.formats.tensors import Tensor
     from samerun.reports.checkpoints import render_comparison, render_inspection, write_json
 
-SMALL = 20_000
+SMALL = 8_000
 
 
 def pickle_inside(archive_path):
@@ -38,33 +42,49 @@ def pickle_inside(archive_path):
     return members[pickled], write
 
 
+def parsers_alone(real):
+    """In memory, and so many times faster than the whole of both commands."""
+
+    def run(data):
+        state, _ = Checkpoint("").load(Span.of_bytes(data))
+        for leaf in flatten(state, "file").values():
+            if isinstance(leaf, Tensor) and leaf.nbytes < 1 << 20:
+                leaf.digest()
+
+    files = [file for file in (*real.glob("*.*"), *real.glob("*/*.*")) if file.is_file()]
+    return [file.read_bytes() for file in files if file.stat().st_size < SMALL], run
+
+
+def both_commands(real, target, scratch):
+    top, _, inner = target.partition("/")
+    subject = Path((shutil.copytree if inner else shutil.copy)(real / top, scratch / top))
+    file = subject / inner
+    seed, write = pickle_inside(file) if file.suffix in (".pt", ".ckpt") else (file.read_bytes(), file.write_bytes)
+
+    def run(data):
+        write(data)
+        inspection = inspect_checkpoint(subject)
+        render_inspection(inspection).encode()
+        write_json(inspection, scratch / "report")
+        comparison = diff_checkpoints(real / top, subject)
+        render_comparison(comparison).encode()
+        write_json(comparison, scratch / "report")
+
+    return [seed], run
+
+
 def main(real, target, options, scratch):
-    if target == "files":
-        original, subject = real / "legacy.pt", scratch / "file"
-        files = [file for file in real.glob("*.*") if file.is_file()] + list(real.glob("*/*.safetensors"))
-        seeds, write = [file.read_bytes() for file in files], subject.write_bytes
-    else:
-        top, _, inner = target.partition("/")
-        original = real / top
-        subject = Path((shutil.copytree if inner else shutil.copy)(original, scratch / top))
-        file = subject / inner
-        seed, write = pickle_inside(file) if file.suffix in (".pt", ".ckpt") else (file.read_bytes(), file.write_bytes)
-        seeds = [seed]
+    seeds, run = parsers_alone(real) if target == "files" else both_commands(real, target, scratch)
     (corpus := scratch / "corpus").mkdir()
     for place, seed in enumerate(seeds):
         (corpus / str(place)).write_bytes(seed)
 
-    def run(data):
-        write(data)
+    def attempt(data):
         with contextlib.suppress(SamerunError):
-            inspection = inspect_checkpoint(subject)
-            render_inspection(inspection).encode()
-            write_json(inspection, scratch / "report")
-            comparison = diff_checkpoints(original, subject)
-            render_comparison(comparison).encode()
-            write_json(comparison, scratch / "report")
+            run(data)
 
-    atheris.Setup([sys.argv[0], str(corpus), f"-max_len={SMALL}", "-timeout=20", "-rss_limit_mb=512", *options], run)
+    limits = ["-timeout=20", "-rss_limit_mb=512"]
+    atheris.Setup([sys.argv[0], str(corpus), *limits, *options], attempt)
     atheris.Fuzz()
 
 

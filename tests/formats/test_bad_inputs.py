@@ -65,6 +65,10 @@ def doubled(times):
     return value
 
 
+def widened(times):
+    return {"rng": 1} | dict.fromkeys(range(1000), widened(times - 1) if times else 1)
+
+
 def wrapped(data, times):
     return wrapped(gzip.compress(data), times - 1) if times else data
 
@@ -107,6 +111,7 @@ BAD = {
     "deep lists": (b"\x80\x02" + b"]" * 100_000 + b"a" * 99_999 + b".", "past-limit"),
     "deep json": (zipped({"w.npy": SOUND["npy"], "data": '{"a":' * 100_000}), "past-limit"),
     "deep wrappers": (wrapped(SOUND["zip"], 9), "past-limit"),
+    "widening dictionaries": (pickle.dumps(widened(3)), "past-limit"),
     "doubling lists": (pickle.dumps(doubled(60)), "past-limit"),
 }
 

@@ -142,6 +142,19 @@ def test_rounding_is_torchs_own_through_ties_subnormals_and_overflow(diff, dtype
     assert diff({"w": wide}, {"w": narrow}).report["differences"][0]["exact_rounding"] is False
 
 
+@pytest.mark.filterwarnings("ignore:ComplexHalf")
+def test_any_dtype_against_any_other(diff):
+    names = "bool uint8 int64 uint64 float8_e5m2 float4_e2m1fn_x2 bfloat16 float64 complex32 complex128 bits16"
+    dtypes = [getattr(torch, name) for name in names.split()]
+
+    def tensor(dtype, byte):
+        return torch.full([4 * dtype.itemsize], byte, dtype=torch.uint8).view(dtype)
+
+    a = {f"{x} {y}": tensor(x, 1) for x in dtypes for y in dtypes}
+    b = {f"{x} {y}": tensor(y, 0) for x in dtypes for y in dtypes}
+    assert len(diff(a, b).differences) == len(a)
+
+
 def test_rows_interleaved_as_for_rotary_embeddings(diff):
     weight = torch.rand(256, 8)
     interleaved = weight.view(2, 64, 2, 8).transpose(1, 2).reshape(256, 8)

@@ -259,6 +259,16 @@ def test_a_folder_of_several_checkpoints_asks_which(samerun, real, copy_of):
     assert samerun("inspect", final).report["capability"] == "weights_only"
 
 
+def test_a_jobs_own_folder(samerun, real, tmp_path):
+    state = torch.load(real / "plain.pt")
+    for part in ("model", "optimizer"):
+        torch.save(state[part], tmp_path / f"{part}_step2.pt")
+    (tmp_path / "tokens.bin").write_bytes(bytes(range(9)))
+    run = samerun("inspect", tmp_path)
+    assert (run.status, run.report["capability"]) == (0, "training_state")
+    assert run.report["notes"] == ["Not read, as no checkpoint file: tokens.bin."]
+
+
 def test_links_to_blobs_as_in_the_hugging_face_cache(samerun, real, tmp_path):
     for file in (real / "hf-sharded").iterdir():
         (tmp_path / file.name).symlink_to(file)

@@ -77,9 +77,9 @@ class Checkpoint:
     def open(self, folder: Path, name: str) -> Span:
         """A file that an index names. It may be a link, as in the Hugging Face cache, but not a way out."""
         if "\0" in text(name) or Path(name).is_absolute() or ".." in Path(name).parts:
-            raise Damaged("path-escape", f"The index of {folder.name} names a file outside it: {name:.200}")
+            raise Damaged("path-escape", f"The index of {folder} names a file outside it: {name:.200}")
         if not (folder / name).is_file():
-            raise Damaged("missing-shard", f"{name} is missing from {folder.name}.")
+            raise Damaged("missing-shard", f"{name} is missing from {folder}.")
         self.files.append(folder / name)
         return Span.of_file(folder / name)
 

@@ -19,7 +19,7 @@ import msgspec
 from samerun.formats.contents import OPTIMIZER_KEY
 from samerun.formats.damage import parsing
 from samerun.formats.files.unpickle import Opaque
-from samerun.formats.flatten import Leaf, Walk, label
+from samerun.formats.flatten import Leaf, Walk, flatten, label
 from samerun.formats.parts import Part
 from samerun.formats.tensors import Tensor
 
@@ -61,6 +61,7 @@ Root = tuple[Part, str, Any]
 
 
 def logical_state(saved: Any, name: str) -> State:
+    flatten(saved, name)  # refuses what is past a limit, before anything searches it
     walk, state = Walk(name), State()
     with parsing(name, "checkpoint"):
         roots = _roots(saved)

@@ -49,7 +49,7 @@ def render_inspection(report: Inspection) -> str:
         [f"{headline} {_line(report.path)}" + (f" ({_line(size)})" if report.format else "")],
         [*_findings("fault", report.faults, "red"), *_findings("warning", report.warnings, "yellow")],
         *([_contents(report), _consequences(report)] if report.format else []),
-        _rows("note", report.notes),
+        _rows("note", _first_few(report.notes)),
     ]
     if report.format:
         sections.append(["  Only `samerun check` can prove that a job resumes from it as the same run."])

@@ -22,7 +22,9 @@ FRAMEWORKS = {
     "config.json": "Hugging Face",
 }
 WEIGHTS = re.compile(r"((diffusion_)?pytorch_|adapter_)?model(_fsdp(_0)?)?([.-]|$)")
-TENSOR_FILE = re.compile(r".*(\.(pth?|ckpt|safetensors|pkl|np[yz])|(model|optimizer|scheduler|args).*\.bin)$")
+TENSOR_FILE = re.compile(
+    r".*(\.(pth?|ckpt|safetensors|pkl|np[yz])|(model|optimizer|scheduler|args).*\.bin)(\.(gz|bz2|xz))?$"
+)
 STATE_JSON = re.compile(r"(?!tokenizer\.|vocab|special_tokens|added_tokens|.*(results|logs?)\.).*\.json$")
 SHARD = re.compile(r"(.+)-\d{5}-of-(\d{5})(\.\w+)$")
 NOT_A_PART = re.compile(rf"{SHARD.pattern}|.*\.(distcp|index\.json)$")
@@ -32,7 +34,7 @@ ONE_OF_SEVERAL = re.compile(r"(?<!custom_)(checkpoint|ckpt|step|epoch|iter|versi
 def read_folder(folder: Path, depth: int = 0) -> Checkpoint:
     entries = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
     names = {path.name for path in entries}
-    has_weights = any(WEIGHTS.match(name) and not ONE_OF_SEVERAL.search(name) for name in names)
+    has_weights = any(map(_is_weights, entries))
     checkpoint = _read_sharded(folder, names)
     with checkpoint.noting_damage():
         _read_indexes(checkpoint, folder, names)
@@ -42,7 +44,7 @@ def read_folder(folder: Path, depth: int = 0) -> Checkpoint:
     if saves and (has_weights or done):
         checkpoint.notes.append(f"Not read, as other checkpoints: {', '.join(path.name for path in saves)}.")
         rest = sorted(set(rest) - set(saves))
-    elif len(saves) > 1:
+    elif len({"".join(re.findall(r"\d", path.name)) or path.name for path in saves}) > 1:
         problem = f"{folder} holds several checkpoints, such as {saves[0].name} and {saves[-1].name}."
         raise SamerunError("several-checkpoints", problem, "Name one of them.")
     for path in rest:
@@ -53,12 +55,19 @@ def read_folder(folder: Path, depth: int = 0) -> Checkpoint:
                 _add_file(checkpoint, path)
     if checkpoint.format == "folder":
         checkpoint.format = next((kind for name, kind in FRAMEWORKS.items() if name in names), "folder")
-        checkpoint.faults += _missing_parts(checkpoint, folder, names, has_weights)
+        checkpoint.faults += _missing_parts(
+            checkpoint, folder, names, has_weights or any(map(_is_weights, checkpoint.files))
+        )
     return checkpoint
 
 
 def holds_only_json(checkpoint: Checkpoint) -> bool:
     return all(file.suffix == ".json" for file in checkpoint.files) and not checkpoint.faults
+
+
+def _is_weights(path: Path) -> bool:
+    is_named_so = WEIGHTS.match(path.name) and not ONE_OF_SEVERAL.search(path.name)
+    return bool(is_named_so) and (_may_hold_tensors(path) or path.name.endswith(".index.json"))
 
 
 def _may_hold_tensors(path: Path) -> bool:
@@ -89,7 +98,9 @@ def _read_sharded(folder: Path, names: set[str]) -> Checkpoint:
 def _add(checkpoint: Checkpoint, name: str, state: Any) -> None:
     """Under the name without its suffix, so that `model.bin` and `model.safetensors` are one thing."""
     key = name if name.endswith("config.json") else Path(name).stem
-    checkpoint.state[name if key in checkpoint.state else key] = state
+    while key in checkpoint.state:
+        key += Path(name).suffix or "/"
+    checkpoint.state[key] = state
 
 
 def _add_file(checkpoint: Checkpoint, path: Path) -> None:
@@ -97,6 +108,8 @@ def _add_file(checkpoint: Checkpoint, path: Path) -> None:
         _add(checkpoint, path.name, read_json(checkpoint.open(path.parent, path.name)))
     elif TENSOR_FILE.match(path.name) or (path.is_file() and _is_checkpoint(Span.of_file(path))):
         _add(checkpoint, path.name, checkpoint.load_part(checkpoint.open(path.parent, path.name)))
+    elif path.suffix not in (".md", ".py"):
+        checkpoint.notes.append(f"Not read, as no checkpoint file: {path.name}.")
 
 
 def _is_checkpoint(span: Span) -> bool:
@@ -114,7 +127,8 @@ def _add_folder(checkpoint: Checkpoint, path: Path, depth: int, has_weights: boo
         return
     if holds_only_json(inner):
         return
-    checkpoint.state[path.name] = inner.state
+    _add(checkpoint, path.name, inner.state)
+    checkpoint.notes += inner.notes
     checkpoint.faults += inner.faults
     checkpoint.files += inner.files
     checkpoint.checksums += inner.checksums
@@ -168,4 +182,4 @@ def _missing_parts(checkpoint: Checkpoint, folder: Path, names: set[str], has_we
     if ranks:
         checkpoint.about["world_size"] = max(ranks) + 1
         missing += [f"RNG state of rank {rank}" for rank in range(len(ranks)) if rank not in ranks]
-    return [Finding("missing-part", f"The {part} file is missing from {folder.name}.") for part in missing]
+    return [Finding("missing-part", f"The {part} file is missing from {folder}.") for part in missing]

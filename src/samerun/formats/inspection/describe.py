@@ -120,7 +120,9 @@ def _safe(finding: Finding) -> Finding:
 
 def _describe(path: Path, checkpoint: Checkpoint, state: State, about: dict[str, Leaf]) -> Inspection:
     files, progress = set(checkpoint.files), read_progress(state)
-    report = Inspection(path=str(path), format=checkpoint.format, files=len(files), notes=checkpoint.notes)
+    report = Inspection(
+        path=str(path), format=checkpoint.format, files=len(files), notes=list(map(redacted, checkpoint.notes))
+    )
     report.bytes, report.parts = sum(file.stat().st_size for file in files), _summarise(state)
     report.step, report.epoch = progress.step, progress.epoch
     if report.step is None:
