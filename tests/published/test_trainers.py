@@ -24,7 +24,7 @@ def test_trl_with_lora_resumes_a_stream_exactly_in_its_first_pass_only(project, 
     options = "--resume", "--resume_from_checkpoint {checkpoint}", "--save-every", 5, "--at", 5, "--at", 15
     outcome = project.check(*options, command=f"{SFT} --dataset_streaming --use_peft --lora_target_modules c_attn")
     assert verdicts(outcome) == {5: "same", 15: "diverged"}
-    assert [cause["kind"] for cause in outcome.confirmed] == ["data"]
+    assert [cause["kind"] for cause in outcome.confirmed] == ["data", "rng.torch"]
     assert "--save-every made Hugging Face Trainer save every 5 steps" in outcome.result["notes"][0]
 
 
