@@ -62,6 +62,14 @@ def test_zero_to_fp32_is_caught_dropping_a_frozen_parameter_at_stage_1(samerun, 
     assert samerun("diff", real / "zero1", real / "zero1-fp32", MODEL).differences == {"model.body.0.bias": "missing"}
 
 
+def test_ds_to_universal_is_caught_mixing_up_parameters_after_round_robin(samerun, real):
+    converted = real / "zero-round-robin-universal"
+    weights = torch.load(converted / "mp_rank_00_model_states.pt", weights_only=False)["module"]
+    assert torch.equal(torch.load(converted / "zero/body.0.weight/fp32.pt")["param"], weights["body.2.weight"])
+    kinds = samerun("diff", real / "zero-round-robin", converted).differences.values()
+    assert set(kinds) == {"swapped", "moments-on-wrong-parameter"}
+
+
 def test_an_export_of_the_weights_is_not_the_whole_state(samerun, real):
     run = samerun("diff", real / "zero3", real / "zero3-fp32")
     assert (run.status, run.differences["optimizer"]) == (1, "missing")

@@ -230,7 +230,7 @@ if __name__ == "__main__":
         on_ranks(2, write_zero, *zero)
     on_ranks(3, write_zero, "zero-elastic", 2, False, ["elastic_checkpoint"])
     on_ranks(2, write_zero, "zero-round-robin", 2, False, ["round_robin_gradients"])
-    for name in ("zero1", "zero2", "zero3"):
+    for name in ("zero1", "zero2", "zero3", "zero-round-robin"):
         convert_zero(name)
     write_plain()
     write_hugging_face()

@@ -9,7 +9,7 @@ import msgspec
 from samerun.formats.parts import Part
 from samerun.reports.checkpoints import render_comparison, write_json
 
-TOLERANCE = click.FloatRange(0, 1e300)
+TOLERANCE = click.FloatRange(min=0)
 
 
 def _read_key_map(ctx: click.Context, parameter: click.Parameter, rules: tuple[str, ...]) -> dict[str, str]:

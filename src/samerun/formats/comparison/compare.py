@@ -181,7 +181,7 @@ def _signature(key: str, leaf: Leaf) -> Hashable:
     """Equal for equal values. A scalar or a constant could be anything's, so its name has to agree too."""
     name = key.rpartition(".")[2]
     if not isinstance(leaf, Tensor):
-        return name, leaf
+        return tuple(key.split(".")[-2:]), leaf
     sample = leaf.read(0, min(SAMPLED, leaf.count)) + leaf.read(max(leaf.count - SAMPLED, 0), leaf.count)
     is_constant = sample == sample[: leaf.itemsize] * (len(sample) // leaf.itemsize)
     return leaf.dtype, leaf.shape, hash(sample), name if is_constant else None
