@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from samerun.checking import logs
 from samerun.checking.summary import summarise
 from samerun.diagnosis import repair as repairs
-from samerun.diagnosis.diagnose import Explanation, diagnose
+from samerun.diagnosis.diagnose import Explanation, diagnose, leads
 from samerun.jobs.job import Job
 from samerun.jobs.workspace import Workspace
 from samerun.probe.actions import RepairFile
@@ -50,31 +50,31 @@ def run_check(job: Job, settings: Settings, progress: Progress) -> Result:
     return result
 
 
-def _judge(bench: Bench) -> _Judgement:
+def _judge(bench: Bench, advice: Advice | None = None) -> _Judgement:
+    """`advice` is what an earlier try at the same check was given."""
     tour = take_tour(bench, run_control(bench))
     if not tour.failing:
-        return _Judgement(bench, tour, Explanation([]))
+        return _Judgement(bench, tour, Explanation([]), advice=advice)
 
-    noise, advice = noises.find(bench, tour), _consult(bench, tour)
+    noise, advice = noises.find(bench, tour), advice or _consult(bench, tour)
     hint = advice.kind if advice and tour.failing[0].run.seconds > COSTLY_SECONDS else None
     explanation = diagnose(bench, tour, bench.settings.diagnose and not bench.deterministic, hint, noise is not None)
     if not explanation.is_proved and noise is None and _is_fault_of_forking(bench, tour):
-        return _judge_again(dataclasses.replace(bench, settings=dataclasses.replace(bench.settings, fork=False)))
+        unforked = dataclasses.replace(bench.settings, fork=False)
+        return _judge_again(dataclasses.replace(bench, settings=unforked), advice)
     if explanation.is_proved or noise is None:
         return _Judgement(bench, tour, explanation, advice=advice)
 
     for one in tour.resumes:
         noise.spare(one.findings)
-    if tour.failing:
-        return _Judgement(bench, tour, diagnose(bench, tour, by_experiment=False), noise, advice)
-    if not bench.deterministic:
-        return _judge_again(dataclasses.replace(bench, deterministic=True))
-    return _Judgement(bench, tour, Explanation([]), noise)
+    if not tour.failing and not bench.deterministic:
+        return _judge_again(dataclasses.replace(bench, deterministic=True), advice)
+    return _Judgement(bench, tour, Explanation(leads(tour.failing[0]) if tour.failing else []), noise, advice)
 
 
-def _judge_again(bench: Bench) -> _Judgement:
+def _judge_again(bench: Bench, advice: Advice | None = None) -> _Judgement:
     bench.reset()
-    return _judge(bench)
+    return _judge(bench, advice)
 
 
 def _is_fault_of_forking(bench: Bench, tour: Tour) -> bool:
@@ -87,14 +87,14 @@ def _is_fault_of_forking(bench: Bench, tour: Tour) -> bool:
 
 def _consult(bench: Bench, tour: Tour) -> Advice | None:
     settings, point = bench.settings, tour.failing[0].point
-    if not (settings.advisor or settings.advisor_payload) or bench.repair or bench.deterministic:
+    if not (settings.advisor or settings.advisor_payload) or bench.repair:
         return None
     from samerun.diagnosis import advisor  # Only here: an HTTP client is slow to import.
 
     checkpoint = list(bench.readable(point.save.snapshot, point.files).values())
     body = advisor.payload(summarise(bench, tour, Explanation([])), checkpoint, settings.advisor_model)
     if settings.advisor_payload:
-        settings.advisor_payload.write_bytes(body)
+        logs.write(settings.advisor_payload, body)
     return advisor.ask(settings.advisor, body, settings.advisor_timeout) if settings.advisor else None
 
 

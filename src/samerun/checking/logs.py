@@ -39,5 +39,11 @@ def keep_repair(bench: Bench, contents: bytes) -> str:
         folder = _report_folder(bench.workspace)
         numbered = (folder / f"repair{f'-{number}' if number > 1 else ''}.json" for number in range(1, 10_000))
         path = next(path for path in numbered if not path.exists() or path.read_bytes() == contents)
-    path.write_bytes(contents)
+    write(path, contents)
     return os.path.relpath(path)
+
+
+def write(path: Path, contents: bytes) -> None:
+    """To a file that the user named."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(contents)

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from samerun.api import check
+from samerun.checking import logs
 from samerun.cli import _settings
 from samerun.reports.progress import ProgressLine
 from samerun.reports.terminal import render
@@ -88,6 +89,5 @@ def command(
         )
     click.echo(render(result, verbose))
     if json_file:
-        json_file.parent.mkdir(parents=True, exist_ok=True)
-        json_file.write_bytes(result.to_json())
+        logs.write(json_file, result.to_json())
     sys.exit(result.exit_status)

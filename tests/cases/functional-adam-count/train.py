@@ -49,8 +49,7 @@ def save(path, task, params, state, pack):
 def load(path):
     with np.load(path) as file:
         params, mu, nu = (
-            tuple(torch.tensor(file[f"{name}{i}"]) for i in range(len(SHAPES)))
-            for name in ("params", "mu", "nu")
+            tuple(torch.tensor(file[f"{name}{i}"]) for i in range(len(SHAPES))) for name in ("params", "mu", "nu")
         )
         state = AdamState(mu, nu)
         if "count" in file:

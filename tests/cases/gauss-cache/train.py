@@ -28,8 +28,6 @@ for step in range(start, len(noise)):
     nn.functional.mse_loss(denoiser(clean + sigma * noise[step]), clean).backward()
     optimizer.step()
     if step % 5 == 4:
-        storage.save(
-            args.output_dir / f"{step + 1:04}.safetensors", step + 1, denoiser, optimizer, args.schema
-        )
+        storage.save(args.output_dir / f"{step + 1:04}.safetensors", step + 1, denoiser, optimizer, args.schema)
 
 torch.save(denoiser.state_dict(), args.output_dir / "final.pt")

@@ -39,9 +39,7 @@ def solve(workdir, profile):
     torch.manual_seed(5)
     u = torch.nn.Sequential(torch.nn.Linear(1, 10), torch.nn.Tanh(), torch.nn.Linear(10, 1))
     t = torch.linspace(0, 2, 24).unsqueeze(1).requires_grad_()
-    solver = torch.optim.LBFGS(
-        u.parameters(), max_iter=2, max_eval=12, history_size=8, line_search_fn="strong_wolfe"
-    )
+    solver = torch.optim.LBFGS(u.parameters(), max_iter=2, max_eval=12, history_size=8, line_search_fn="strong_wolfe")
 
     def closure():
         solver.zero_grad()

@@ -46,9 +46,7 @@ def main():
         enable_progress_bar=False,
     )
     last = args.root / "last.ckpt"
-    trainer.fit(
-        module, DataLoader(torch.randn(40, 6), batch_size=8), ckpt_path=last if last.exists() else None
-    )
+    trainer.fit(module, DataLoader(torch.randn(40, 6), batch_size=8), ckpt_path=last if last.exists() else None)
     torch.save(module.state_dict(), args.root / "final.pt")
 
 

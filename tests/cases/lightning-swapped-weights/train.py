@@ -49,9 +49,7 @@ if __name__ == "__main__":
 
     pl.seed_everything(16)
     potential = Potential()
-    saver = pl.callbacks.ModelCheckpoint(
-        args.run_path, "{epoch}", save_top_k=-1, save_on_train_epoch_end=True
-    )
+    saver = pl.callbacks.ModelCheckpoint(args.run_path, "{epoch}", save_top_k=-1, save_on_train_epoch_end=True)
     pl.Trainer(
         accelerator="cpu",
         max_epochs=5,

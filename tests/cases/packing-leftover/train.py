@@ -37,9 +37,7 @@ def main():
         optimizer.load_state_dict(torch.load(folder / "optimizer.bin"))
         start, position = json.loads((folder / "stream.json").read_text())
 
-    blocks = pack(
-        documents(position), BLOCK, position.setdefault("leftover", []) if args.flavor == "n" else []
-    )
+    blocks = pack(documents(position), BLOCK, position.setdefault("leftover", []) if args.flavor == "n" else [])
     for step, loss in zip(range(start + 1, 29), updates(model, optimizer, blocks), strict=False):
         if step % 6 == 0:
             folder = args.dump_folder / f"step-{step}"

@@ -46,12 +46,7 @@ class Experiment:
         plateau = self.plateau.state_dict()
         if self.config.checkpoint_format == 1:
             plateau = {key: plateau[key] for key in ("best", "last_epoch", "_last_lr")}
-        return {
-            "net": self.net.state_dict(),
-            "sgd": self.sgd.state_dict(),
-            "plateau": plateau,
-            "epoch": self.epoch,
-        }
+        return {"net": self.net.state_dict(), "sgd": self.sgd.state_dict(), "plateau": plateau, "epoch": self.epoch}
 
     def restore(self, saved: dict) -> None:
         self.epoch = saved.pop("epoch")

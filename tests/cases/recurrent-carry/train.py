@@ -52,11 +52,7 @@ def train():
         nn.functional.mse_loss(guess, signal[time + 1 : time + WINDOW + 1]).backward()
         optimizer.step()
         if (time + WINDOW) % 35 == 0:
-            saved = {
-                "weights": forecaster.state_dict(),
-                "optimizer": optimizer.state_dict(),
-                "time": time + WINDOW,
-            }
+            saved = {"weights": forecaster.state_dict(), "optimizer": optimizer.state_dict(), "time": time + WINDOW}
             if EDITION == "blue":
                 saved["carry"] = carry._asdict()
             with file.open("wb") as stream:

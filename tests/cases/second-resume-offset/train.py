@@ -61,9 +61,7 @@ def fit(store: Path, revision: str):
         (factors(user, item) - stars / 2).square().mean().backward()
         adagrad.step()
         if update % 6 == 0:
-            torch.save(
-                {name: part.state_dict() for name, part in registry.items()}, store / f"{update}.state"
-            )
+            torch.save({name: part.state_dict() for name, part in registry.items()}, store / f"{update}.state")
     torch.save(factors.state_dict(), store / "final.pt")
 
 

@@ -17,9 +17,7 @@ opt = ap.parse_args()
 
 torch.manual_seed(21)
 batches = [(torch.randn(6, 1, 6, 6), torch.randint(4, (6,))) for _ in range(4)]
-cnn = torch.nn.Sequential(
-    torch.nn.Conv2d(1, 3, 3), torch.nn.ReLU(), torch.nn.Flatten(), torch.nn.Linear(48, 4)
-)
+cnn = torch.nn.Sequential(torch.nn.Conv2d(1, 3, 3), torch.nn.ReLU(), torch.nn.Flatten(), torch.nn.Linear(48, 4))
 swa = AveragedModel(cnn)
 sgd = torch.optim.SGD(cnn.parameters(), lr=0.1, momentum=0.9, nesterov=True)
 cosine = torch.optim.lr_scheduler.CosineAnnealingLR(sgd, SWA_START, eta_min=0.02)

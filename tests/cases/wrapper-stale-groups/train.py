@@ -51,19 +51,13 @@ def main(args):
     for iteration in range(start, TOTAL):
         for group in optimizer.param_groups:
             group["lr"] = rate(iteration)
-        loss = nn.functional.binary_cross_entropy_with_logits(
-            tagger(features[iteration % 4]), labels[iteration % 4]
-        )
+        loss = nn.functional.binary_cross_entropy_with_logits(tagger(features[iteration % 4]), labels[iteration % 4])
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
         print(f"{iteration} lr {optimizer.param_groups[0]['lr']:.4f} loss {loss.item():.4f}")
         if iteration % 9 == 8:
-            checkpoint = {
-                "model": tagger.state_dict(),
-                "optimizer": optimizer.state_dict(),
-                "iteration": iteration,
-            }
+            checkpoint = {"model": tagger.state_dict(), "optimizer": optimizer.state_dict(), "iteration": iteration}
             torch.save(checkpoint, args.job_dir / f"iter_{iteration:05d}.pt")
     torch.save(tagger.state_dict(), args.job_dir / "final.pt")
 

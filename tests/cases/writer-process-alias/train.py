@@ -32,9 +32,7 @@ def main():
             consumed += 1
             writer.finalize()
             if consumed % 7 == 0:
-                writer.stage(
-                    {"block": block.state_dict(), "optimizer": optimizer.state_dict(), "consumed": consumed}
-                )
+                writer.stage({"block": block.state_dict(), "optimizer": optimizer.state_dict(), "consumed": consumed})
     torch.save(block.state_dict(), args.save / "final.pt")
 
 
