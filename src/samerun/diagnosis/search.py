@@ -131,7 +131,8 @@ def _progress(resume: Resume) -> tuple[float, ...]:
     if failure is None:
         is_seen = resume.reached > resume.alignment.start and ("observed", None) not in resume.findings.mismatches
         return IDENTICAL if is_seen else (-1,)
-    return failure.index, list(CHECKS).index(failure.check)
+    # An evaluation is filed under the pass that it comes before.
+    return failure.index, -1 if failure.check == "evaluations" else list(CHECKS).index(failure.check)
 
 
 def _harmless(
