@@ -21,7 +21,7 @@ def _backup(tensor: torch.Tensor) -> tuple[Any, Any]:
     """Somewhere to assign to, and what it holds now."""
     if (view := view_of(tensor)) is not None:
         return view, bytes(view)
-    target = torch.atleast_1d(tensor.detach())
+    target = tensor.detach()[None]  # a scalar cannot be sliced
     return target, target.clone()
 
 
