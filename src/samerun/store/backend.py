@@ -22,7 +22,7 @@ class Backend(Protocol):
     def names(self, folder: str) -> list[str]: ...
     def size(self, path: str) -> int: ...
     def read(self, path: str) -> bytes: ...
-    def read_into(self, path: str, offset: int, views: Sequence[memoryview]) -> None: ...
+    def read_into(self, path: str, offset: int, views: Sequence[memoryview], once: bool = False) -> None: ...
     def write(self, path: str, pieces: Pieces) -> None: ...
     def publish(self, path: str, pieces: Pieces) -> None: ...
     def delete(self, path: str) -> None: ...
@@ -92,12 +92,15 @@ class Local:
     def read(self, path: str) -> bytes:
         return (self.root / path).read_bytes()
 
-    def read_into(self, path: str, offset: int, views: Sequence[memoryview]) -> None:
+    def read_into(self, path: str, offset: int, views: Sequence[memoryview], once: bool = False) -> None:
         with open(self.root / path, "rb", buffering=0) as raw, io.BufferedReader(raw, BUFFER) as file:
             file.seek(offset)
             for view in views:
                 if file.readinto(view) != len(view):
                     raise EOFError
+            if sys.platform == "linux" and once:
+                # Growing the page cache by a whole checkpoint can cost more than reading it.
+                os.posix_fadvise(file.fileno(), offset, file.tell() - offset, os.POSIX_FADV_DONTNEED)
 
     def write(self, path: str, pieces: Pieces) -> None:
         write_synced(self.root / path, pieces)
@@ -154,7 +157,7 @@ class Remote:
     def read(self, path: str) -> bytes:
         return bytes(self.files.cat_file(f"{self.root}/{path}"))
 
-    def read_into(self, path: str, offset: int, views: Sequence[memoryview]) -> None:
+    def read_into(self, path: str, offset: int, views: Sequence[memoryview], once: bool = False) -> None:
         length = sum(map(len, views))
         data = memoryview(self.files.cat_file(f"{self.root}/{path}", start=offset, end=offset + length))
         if len(data) != length:

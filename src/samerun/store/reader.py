@@ -34,6 +34,7 @@ def reading(path: str) -> Iterator[None]:
 class Reader:
     def __init__(self, backend: Backend, manifest: Manifest) -> None:
         self.backend, self.manifest = backend, manifest
+        self.once = False  # whether nobody will want these bytes again soon
 
     def check_lengths(self, names: Iterable[str]) -> None:
         for name in names:
@@ -102,7 +103,7 @@ class Reader:
         first, number, _, _ = run[0]
         path = f"{DATA}/{first.file}"
         with reading(path):
-            self.backend.read_into(path, first.offset + number * self.manifest.chunk, views)
+            self.backend.read_into(path, first.offset + number * self.manifest.chunk, views, self.once)
         for (item, number, _, _), view in zip(run, views, strict=True):
             if HASHES[item.algorithm](view).hexdigest() != item.digests[number]:
                 raise Damaged(problem=f"chunk {number} of {item.name} in {path} does not match its digest")

@@ -46,6 +46,7 @@ class Restore:
         self._overwritten = [local(tensor) for tensor in binding.live.values()]
         # Bytes go straight into the live tensors. A large state has no room for a copy to go back to.
         small = sum(tensor.nbytes for tensor in self._overwritten) <= LARGEST_UNDO
+        reader.once = not small and ranks.size == 1
         before = [_backup(tensor) for tensor in self._overwritten] if small else None
         try:
             ranks.each(binding.read)
