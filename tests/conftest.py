@@ -74,6 +74,7 @@ class Project:
         self.folder, self.temporary = folder, temporary
         path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
         self.environment = os.environ | {"PATH": path, "TMPDIR": str(temporary), "OMP_NUM_THREADS": "1"}
+        self.environment["TEST_PROJECT"] = str(folder)
 
     def write(self, name, text):
         (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -113,8 +114,8 @@ class Project:
         """The scratch folders and processes of any check of this project."""
         found = [str(path) for path in self.temporary.glob("samerun-*")]
         for process in psutil.process_iter(["environ", "status"]):
-            named = (process.info["environ"] or {}).get("TORCHINDUCTOR_CACHE_DIR", "")
-            if named.startswith(str(self.temporary)) and process.info["status"] != psutil.STATUS_ZOMBIE:
+            named = (process.info["environ"] or {}).get("TEST_PROJECT")
+            if named == str(self.folder) and process.info["status"] != psutil.STATUS_ZOMBIE:
                 found.append(process)
         return found
 

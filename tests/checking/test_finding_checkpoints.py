@@ -38,13 +38,16 @@ def test_dir_is_filled_in_a_config_file_and_other_braces_are_left_alone(project)
         import copy, threading
         def write(state):
             with open(out / "next", "wb") as file:
+                opened.set()
                 time.sleep(0.2)
                 torch.save(state, file)
             os.replace(out / "next", path)
         if step > start + 3:
             writer.join()
+        opened = threading.Event()
         writer = threading.Thread(target=write, args=[copy.deepcopy(state)])
         writer.start()
+        opened.wait()
         """,
         """
         import io, subprocess

@@ -79,11 +79,13 @@ def test_the_kernel_stops_writers_that_are_not_python(project, tmp_path):
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_nothing_outlives_samerun_however_it_ends(project, ending):
-    samerun = project.start("samerun", "check", "--", "sh", "-c", "setsid sleep 600 & touch {dir}/up; sleep 600")
+    job = "sh", "-c", "setsid sleep 600 & touch {dir}/up; sleep 600"
+    # Tests that are run in the background inherit an ignored SIGINT.
+    samerun = project.start("samerun", "check", *job, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
     while not list(project.temporary.glob("samerun-*/files/dir/up")):
         assert samerun.poll() is None
         time.sleep(0.02)
-    assert len(project.leftovers()) > 2
+    assert len(project.leftovers()) > 4
     samerun.send_signal(ending)
     samerun.communicate()
     deadline = time.monotonic() + (60 if ending == signal.SIGKILL else 0)

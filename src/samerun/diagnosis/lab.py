@@ -14,7 +14,9 @@ from samerun.trials.points import Point, first_write, points_of
 from samerun.trials.resume import Resume, resume
 from samerun.trials.tour import Tour
 
-MOST_REPLAYED_PASSES = 256
+FOLLOW_PASSES = 256
+FOLLOW_SECONDS = 5
+"""How much training past the first difference is searched for a second cause."""
 
 Member = Slot | Literal["batches"]
 """Something that can be put back: a piece of state, or the control's batches."""
@@ -79,7 +81,8 @@ class Lab:
         control, point, failure = self.tour.control, self.failing.point, self.failing.failure
         assert failure
         index = self.failing.alignment.start
-        until = max(touring.window(control, failure.index, []), self.horizon(control, failure))
+        followed = min(touring.window(control, failure.index, [], FOLLOW_SECONDS), failure.index + FOLLOW_PASSES)
+        until = max(followed, self.horizon(control, failure))
         routes = {}
         for rank, process in control.trace.ranks.items():
             write = first_write(self.bench, control, point, rank)
@@ -87,7 +90,7 @@ class Lab:
                 process.spine_at(index), index, process.passes[index].forward, write[0] if write else -1
             )
         lines = {rank: passed.lines[passed.loaded :] for rank, passed in self.passed.items()}
-        donate = Donate(routes, self._folder, lines, min(until - index + 1, MOST_REPLAYED_PASSES))
+        donate = Donate(routes, self._folder, lines, until - index + 1)
 
         def decide(run: Run) -> Decision:
             if control.trace.all(Survey) and run.index >= control.index:

@@ -56,14 +56,14 @@ def find(bench: Bench, tour: Tour) -> Noise | None:
         return None
     step = tour.control.trace.lead.step_of(failing.alignment.in_control(first.index))
     ours, theirs = (one.run.trace.ranks[first.rank or 0].passes for one in (failing, twin))
-    layer = None
-    if first.check == "losses":
-        layers = (passes[first.index].prints.get("activations") for passes in (ours, theirs))
-        layer = first_difference(next(layers), next(layers), names)
-    where = {"losses": "the forward pass", "gradients": f"the backward pass ({first.detail})"}.get(
-        first.check, str(first)
-    )
-    entry = f"{where} of step {step}" + (f", in {_layer_name(layer)}" if layer else "")
+    # A layer's noise may be rounded out of the loss, and show first in the gradients.
+    layers = (passes[min(first.index, len(passes) - 1)].prints.get("activations") for passes in (ours, theirs))
+    layer = first_difference(next(layers), next(layers), names)
+    if layer or first.check == "losses":
+        entry = f"the forward pass of step {step}" + (f", in {_layer_name(layer)}" if layer else "")
+    else:
+        entry = f"the backward pass ({first.detail})" if first.check == "gradients" else str(first)
+        entry += f" of step {step}"
     return Noise(entry, {mismatch.check for mismatch in between.having("failed")})
 
 

@@ -136,7 +136,8 @@ def points_of(bench: Bench, control: Run, candidate: Candidate) -> list[Point]:
         point.kinds = ["epoch boundary" if index in starts else "mid-epoch"]
         if bisect.bisect_left(starts, index):
             point.kinds.append("later epoch")
-        if lead.updates and index - 1 not in lead.updates:
+        # The weights in a background save do not show which pass of their step it was made at.
+        if lead.updates and index - 1 not in lead.updates and not point.save.in_background:
             point.kinds.append("mid-accumulation")
     # The pass at which a control is cut short is never completed, so a save just before it has no step after it.
     last = control.index - (control.ending == "killed")

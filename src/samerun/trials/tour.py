@@ -78,11 +78,11 @@ def end(control: Run) -> int:
     return control.index + 1
 
 
-def window(control: Run, index: int, offered: list[Point]) -> int:
-    """How far to follow a resume: past the next save, and on while that is cheap."""
+def window(control: Run, index: int, offered: list[Point], seconds: float = CHEAP_SECONDS) -> int:
+    """How far to follow a resume: past the next save, and on for as many steps as fit in `seconds`."""
     lead = control.trace.lead
     following = next((point.save.index for point in offered if point.index > index), index)
-    cheap = index + int(CHEAP_SECONDS * control.index / max(_training_seconds(control), 1e-3))
+    cheap = index + int(seconds * control.index / max(_training_seconds(control), 1e-3))
     return min(max(following, cheap, lead.index_after(lead.steps_before(index) + STEPS_AFTER_SAVE)), end(control))
 
 
