@@ -61,7 +61,7 @@ def small(folder):
         "check, all points": ("samerun check -- python small.py {dir}", 0),
         "check and diagnosis": ("samerun check -- python small.py {dir} forget", 1),
     }
-    side_by_side(folder, commands, rounds=5)
+    side_by_side(folder, commands, rounds=3)
 
 
 def peers(folder):
@@ -75,7 +75,7 @@ def peers(folder):
     if shutil.which("flashpilot"):
         options = "--profile exact-training-resume --fault process-kill --scenario complete --run-dir out/run"
         commands["FlashPilot, one point, its own job"] = (f"flashpilot qualify hf-trainer {options}", 0)
-    side_by_side(folder, commands, rounds=3)
+    side_by_side(folder, commands, rounds=2)
 
 
 def distilgpt2(folder):

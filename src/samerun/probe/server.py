@@ -4,6 +4,7 @@ It is a separately started interpreter, so it shares no hash seed or address wit
 inside `sitecustomize`; a child just returns from there, and Python runs the program as it always does.
 """
 
+import atexit
 import contextlib
 import ctypes
 import gc
@@ -83,6 +84,7 @@ def lead() -> None:
             backlog.clear()
 
     imports.listeners.append(on_import)
+    atexit.register(_abandon_libraries)
 
 
 def _spawn(words: list[str], folder: str, environment: Environment) -> None:
@@ -102,6 +104,7 @@ def serve() -> None:
         listener.bind(address)
         listener.listen()
         start = dict(os.environ)
+        atexit.register(_abandon_libraries)  # The first to be registered is the last to run.
         gc.disable()
         set_by_libraries = _preload(f"{address}.imports", listener)
         gc.freeze()
@@ -208,8 +211,14 @@ def _draw_fresh_entropy() -> None:
         sys.modules["numpy.random"].seed()
 
 
+def _abandon_libraries() -> None:
+    """Unloading them takes longer than a small resume. Python unloads only the modules that it still lists."""
+    names = [name for name in sys.modules if name.partition(".")[0] in PRELOADED]
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object([sys.modules.pop(name) for name in names]))
+
+
 def _skip_native_teardown() -> None:
-    """Unloading torch takes longer than a small resume. Exit once Python, and whatever loads later, is done."""
+    """Exit once Python, and whatever the job loads from here on, is done."""
     libc = ctypes.CDLL(None)
     if hasattr(libc, "on_exit"):
         libc.on_exit(libc._exit, None)

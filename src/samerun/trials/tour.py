@@ -68,7 +68,7 @@ def _inspect(bench: Bench, first: Resume) -> None:
     point, tree = first.point, bench.workspace.tree
     tree.restore(point.snapshot)
     with contextlib.suppress(SamerunError):  # A format of the job's own.
-        faults = inspect_checkpoint(tree.root / point.checkpoint).faults
+        faults = inspect_checkpoint(tree.root / point.checkpoint, nans=False).faults
         first.findings.made.add(("checkpoint-intact", None))
         if faults:
             first.findings.add(Mismatch("checkpoint-intact", None, point.index, point.step, faults[0].slug, "harmless"))

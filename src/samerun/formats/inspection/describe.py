@@ -72,8 +72,11 @@ class Inspection(msgspec.Struct, kw_only=True):
         return Exit.FAULT if self.faults else Exit.PASSED
 
 
-def inspect_checkpoint(path: str | os.PathLike[str], *, quick: bool = False) -> Inspection:
-    """Describe and check a checkpoint. With `quick`, read its headers and none of its large tensors."""
+def inspect_checkpoint(path: str | os.PathLike[str], *, quick: bool = False, nans: bool = True) -> Inspection:
+    """Describe and check a checkpoint. With `quick`, read its headers and none of its large tensors.
+
+    Without `nans`, checksums are still verified, but no value is looked at.
+    """
     path = Path(path)
     try:
         checkpoint = read_checkpoint(path)
@@ -83,7 +86,7 @@ def inspect_checkpoint(path: str | os.PathLike[str], *, quick: bool = False) -> 
         return Inspection(path=str(path), faults=[_safe(Finding.of(error))], notes=error.advice.splitlines())
     report = _describe(path, checkpoint, state, about)
     with checkpoint.noting_damage():
-        for finding, is_fault in _findings(checkpoint, state, about, report, quick):
+        for finding, is_fault in _findings(checkpoint, state, about, report, quick, nans):
             (checkpoint.faults if is_fault else report.warnings).append(finding)
     report.faults = list(dict.fromkeys(map(_safe, checkpoint.faults)))
     report.warnings = list(map(_safe, report.warnings))
@@ -97,7 +100,7 @@ def inspect_checkpoint(path: str | os.PathLike[str], *, quick: bool = False) -> 
 
 
 def _findings(
-    checkpoint: Checkpoint, state: State, about: dict[str, Leaf], report: Inspection, quick: bool
+    checkpoint: Checkpoint, state: State, about: dict[str, Leaf], report: Inspection, quick: bool, nans: bool
 ) -> Iterator[tuple[Finding, bool]]:
     faults = [integrity.credentials([*((key, entry.leaf) for key, entry in state.items()), *about.items()])]
     # With a part unreadable, the others would seem not to fit it.
@@ -110,7 +113,7 @@ def _findings(
         faults.append(integrity.failed_checksums(checkpoint.checksums))
         faults.append(iter(checkpoint.verify() if checkpoint.verify else ()))
     yield from ((fault, True) for found in faults for fault in found)
-    if not quick:
+    if nans and not quick:
         yield from integrity.nonfinite_values(state)
 
 
