@@ -1,6 +1,6 @@
 """Time `samerun check` beside a plain run and beside its peers, where they are installed.
 
-python benchmarks/check.py [small] [peers] [distilgpt2] [traces] [repair]
+python benchmarks/check.py [small] [peers] [overhead] [diagnosis] [traces] [repair]
 """
 
 import json
@@ -78,9 +78,9 @@ def peers(folder):
     side_by_side(folder, commands, rounds=2)
 
 
-def distilgpt2(folder):
+def overhead(folder):
     _, plain = timed(folder, "python distilgpt2.py out")
-    checked, own = timed(folder, ["python", "-c", OWN_PEAK, "python", "distilgpt2.py", "{dir}"])
+    _, own = timed(folder, ["python", "-c", OWN_PEAK, "python", "distilgpt2.py", "{dir}"])
     probed = (folder / ".samerun/last/control.log").read_text()
     # The first step builds the optimizer's state, and the fourth waits for the snapshot of the save.
     step, probed_step = (
@@ -88,9 +88,14 @@ def distilgpt2(folder):
     )
     (peak,), (probed_peak,) = numbers("peak", plain), numbers("peak", probed)
     print(f"  step: plain {step:.2f} s, probed {probed_step:.2f} s, {probed_step / step:.3f}x")
+    print(f"  each step: plain {numbers('seconds', plain)}, probed {numbers('seconds', probed)}")
     print(f"  peak memory: plain {peak:.0f} MiB, probed {probed_peak:.0f} MiB, {probed_peak / peak:.3f}x")
     _, own_small = timed(folder, ["python", "-c", OWN_PEAK, "python", "small.py", "{dir}"])
     print(f"  samerun's own peak: {numbers('own', own)[0]:.0f} MiB; on small.py {numbers('own', own_small)[0]:.0f} MiB")
+
+
+def diagnosis(folder):
+    checked, _ = timed(folder, "samerun check -- python distilgpt2.py {dir}")
     diagnosed, _ = timed(folder, "samerun check -- python distilgpt2.py {dir} forget", (1,))
     print(f"  check {checked:.0f} s; with a fault and its diagnosis {diagnosed:.0f} s, {diagnosed / checked:.2f}x")
 
@@ -135,7 +140,7 @@ def repair(folder):
 
 
 if __name__ == "__main__":
-    benchmarks = {run.__name__: run for run in (small, peers, distilgpt2, traces, repair)}
+    benchmarks = {run.__name__: run for run in (small, peers, overhead, diagnosis, traces, repair)}
     for name in sys.argv[1:] or benchmarks:
         print(name)
         with tempfile.TemporaryDirectory() as scratch:

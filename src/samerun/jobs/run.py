@@ -19,7 +19,7 @@ from samerun.jobs.workspace import Workspace
 from samerun.probe.events import GO, SURVEY
 from samerun.probe.plan import Plan
 
-POLL_SECONDS = 0.004
+SHORTEST_NAP, LONGEST_NAP = 0.004, 0.25
 RANK_PATIENCE_SECONDS = 20
 LOG_TAIL_LINES = 15
 
@@ -125,7 +125,9 @@ class _Supervisor:
     def follow(self, process: subprocess.Popen[bytes], listener: socket.socket, sockets: contextlib.ExitStack) -> None:
         run, heard_at = self.run, time.monotonic()
         while run.ending == "running" and process.poll() is None:
-            for ready in select.select([listener, *self.connected], [], [], POLL_SECONDS)[0]:
+            # Each waking takes a core from the job, so a long step is disturbed less often.
+            nap = min(max((time.monotonic() - heard_at) / 8, SHORTEST_NAP), LONGEST_NAP)
+            for ready in select.select([listener, *self.connected], [], [], nap)[0]:
                 heard_at = time.monotonic()
                 if ready is listener:
                     self.connected.append(sockets.enter_context(listener.accept()[0]))
