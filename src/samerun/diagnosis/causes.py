@@ -76,6 +76,9 @@ class Explainer:
         for slot in rates:
             is_with_state = Slot(slot.path, "optimizer-state", slot.name) in kinds
             kinds[slot] = "optimizer" if is_with_state and "scheduler" not in kinds.values() else "scheduler"
+        # A count that is kept beside a statistic is part of it, and no cursor.
+        statistics = {_holder(member, "state") for member, kind in kinds.items() if kind == "state"}
+        kinds |= {m: "state" for m, kind in kinds.items() if kind == "data" and _holder(m, "state") in statistics}
         groups: dict[tuple[Kind, object], list[Member]] = {}
         for member in sorted(kinds, key=rates.__contains__):
             groups.setdefault((kinds[member], _holder(member, kinds[member])), []).append(member)
