@@ -32,9 +32,21 @@ def check(
 
     Raises `SamerunError` where the command would exit with status 2.
     """
-    outputs = tuple(Path(path).expanduser() for path in output)
-    job = Job(_words(command), _words(resume), _words(resume_command), checkpoint, outputs, save_every, Path(cwd))
+    job = make_job(command, resume, resume_command, checkpoint, output, save_every, cwd)
     return run_check(job, settings or Settings(), progress)
+
+
+def make_job(
+    command: Words,
+    resume: Words = (),
+    resume_command: Words = (),
+    checkpoint: str | None = None,
+    output: Sequence[str | os.PathLike[str]] = (),
+    save_every: int | None = None,
+    cwd: str | os.PathLike[str] = ".",
+) -> Job:
+    outputs = tuple(Path(path).expanduser() for path in output)
+    return Job(_words(command), _words(resume), _words(resume_command), checkpoint, outputs, save_every, Path(cwd))
 
 
 def _words(words: Words) -> tuple[str, ...]:

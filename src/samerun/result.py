@@ -64,6 +64,26 @@ class Samples(Struct):
     last_step: int
 
 
+class SampleFate(Struct, kw_only=True):
+    """What became of one sample that was lost, repeated, unexpected or stale."""
+
+    id: int | str
+    fault: Literal["lost", "repeated", "unexpected", "stale"]
+    at_checkpoint: str | None = None
+    """The state that it was in when the checkpoint was saved, such as `issued` or `ready`."""
+    timeline: list[tuple[str, int, str]] = []
+    """The run, the step and what happened, in order: a ledger call, or `checkpoint`, `kill` or `resume`."""
+
+
+class SampleAccount(Struct, kw_only=True):
+    lost: list[int | str] = []
+    repeated: list[int | str] = []
+    unexpected: list[int | str] = []
+    stale: list[int | str] = []
+    fates: list[SampleFate] = []
+    """Of the first few."""
+
+
 class Cause(Struct, kw_only=True):
     kind: Kind
     variable: str | None = None
@@ -113,16 +133,19 @@ class Advice(Struct):
 
 class Result(Struct, kw_only=True):
     version: int = 1
+    kind: Literal["check"] = "check"
     verdict: Verdict
     evidence: Evidence
     first_divergent_step: int | None = None
     first_difference: str | None = None
     reason: str | None = None
     """Why the verdict is inconclusive, or rests on weaker evidence."""
+    command: list[str] = []
     checks: list[Check]
     points: list[Point]
     kinds_not_offered: list[str] = []
     data: Samples | None = None
+    samples: SampleAccount | None = None
     causes: list[Cause] = []
     diagnosis: Diagnosis | None = None
     repair: Repair | None = None

@@ -34,6 +34,7 @@ def summarise(bench: Bench, tour: Tour, explanation: Explanation, noise: noises.
     result = Result(
         verdict="same",
         evidence="bitwise",
+        command=list(bench.workspace.job.command),
         checks=checks_of(findings, list(control.trace.ranks), _to_blame(tour, explanation)),
         points=[_point(bench, tour, one) for one in resumes],
         kinds_not_offered=[kind for kind in KINDS if kind not in offered],
