@@ -1,0 +1,1 @@
+"""Asynchronous RL: a rollout buffer that loses nothing, and a scenario matrix for any other."""
