@@ -1,0 +1,1 @@
+"""Policies, and signed certificates that a job met one."""
