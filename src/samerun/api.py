@@ -8,6 +8,7 @@ from pathlib import Path
 from samerun.checking import run_check
 from samerun.errors import SamerunError
 from samerun.jobs.job import Job
+from samerun.reports.folder import write_report
 from samerun.result import Result
 from samerun.settings import Settings
 from samerun.trials.bench import Progress
@@ -33,7 +34,9 @@ def check(
     Raises `SamerunError` where the command would exit with status 2.
     """
     job = make_job(command, resume, resume_command, checkpoint, output, save_every, cwd)
-    return run_check(job, settings or Settings(), progress)
+    result = run_check(job, settings or Settings(), progress)
+    write_report(result, job.folder)
+    return result
 
 
 def make_job(

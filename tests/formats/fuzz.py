@@ -23,7 +23,8 @@ with atheris.instrument_imports(include=["samerun"]):
     from samerun.formats.flatten import flatten
     from samerun.formats.span import Span
     from samerun.formats.tensors import Tensor
-    from samerun.reports.checkpoints import render_comparison, render_inspection, write_json
+    from samerun.reports.checkpoints import render_comparison, render_inspection
+    from samerun.reports.records import to_json
 
 SMALL = 8_000
 
@@ -65,10 +66,10 @@ def both_commands(real, target, scratch):
         write(data)
         inspection = inspect_checkpoint(subject)
         render_inspection(inspection).encode()
-        write_json(inspection, scratch / "report")
+        to_json(inspection)
         comparison = diff_checkpoints(real / top, subject)
         render_comparison(comparison).encode()
-        write_json(comparison, scratch / "report")
+        to_json(comparison)
 
     return [seed], run
 

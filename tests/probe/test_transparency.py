@@ -48,7 +48,7 @@ def test_a_variable_set_before_importing_torch_takes_effect_in_forked_resumes(pr
     project.write("train.py", "import os\nos.environ['OMP_NUM_THREADS'] = '1'" + text)
     project.environment["OMP_NUM_THREADS"] = "2"
     assert project.check().result["verdict"] == "same"
-    said = [path.read_text().split() for path in sorted((project.folder / ".samerun/last").iterdir())]
+    said = [path.read_text().split() for path in sorted(project.folder.glob(".samerun/last/*.log"))]
     assert {words[1] for words in said} == {"1"}
     control, *resumes = (words[-1] for words in said)
     assert len(set(resumes)) == 1

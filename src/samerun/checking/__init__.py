@@ -9,6 +9,7 @@ from samerun.checking.summary import summarise
 from samerun.diagnosis import repair as repairs
 from samerun.diagnosis.diagnose import Explanation, diagnose, leads
 from samerun.jobs.job import Job
+from samerun.jobs.logs import keep, write
 from samerun.jobs.workspace import Workspace
 from samerun.probe.actions import RepairFile
 from samerun.result import Advice, Repair, Result
@@ -45,7 +46,7 @@ def run_check(job: Job, settings: Settings, progress: Progress) -> Result:
             if settings.repair and result.verdict == "diverged":
                 result.repair = _repair(judgement)
         finally:
-            kept = logs.keep(workspace)
+            kept = keep(workspace)
     result.advice, result.logs, result.seconds = judgement.advice, kept, round(time.monotonic() - started, 2)
     return result
 
@@ -94,7 +95,7 @@ def _consult(bench: Bench, tour: Tour) -> Advice | None:
     checkpoint = list(bench.readable(point.save.snapshot, point.files).values())
     body = advisor.payload(summarise(bench, tour, Explanation([])), checkpoint, settings.advisor_model)
     if settings.advisor_payload:
-        logs.write(settings.advisor_payload, body)
+        write(settings.advisor_payload, body)
     return advisor.ask(settings.advisor, body, settings.advisor_timeout) if settings.advisor else None
 
 

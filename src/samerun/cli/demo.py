@@ -27,7 +27,7 @@ def command() -> None:
     with tempfile.TemporaryDirectory() as folder, ProgressLine() as progress:
         shutil.copy(script, folder)
         result = check([sys.executable, script.name, "{dir}"], cwd=folder, progress=progress)
-    click.echo(render(msgspec.structs.replace(result, logs=None)))
+    click.echo(render(msgspec.structs.replace(result, logs=None, report=None)))
     if {point.step: point.verdict for point in result.points} != {8: "same", 12: "diverged"}:
         sys.exit(Exit.FAULT)
     click.echo("\nOnly step 8's checkpoint resumes the same run. Now try yours:\n  samerun check -- python train.py")

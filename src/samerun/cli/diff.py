@@ -1,13 +1,16 @@
 """`samerun diff`."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 import msgspec
 
+from samerun.cli._reporting import reporting
+from samerun.formats.comparison.differences import Comparison
 from samerun.formats.parts import Part
-from samerun.reports.checkpoints import render_comparison, write_json
+from samerun.reports.checkpoints import render_comparison
 
 TOLERANCE = click.FloatRange(min=0)
 
@@ -38,9 +41,8 @@ def _read_key_map(ctx: click.Context, parameter: click.Parameter, rules: tuple[s
 )
 @click.option("--atol", type=TOLERANCE, default=0.0, metavar="NUMBER", help="Let floats differ by this much.")
 @click.option("--rtol", type=TOLERANCE, default=0.0, metavar="NUMBER", help="And by this share of A's value.")
-@click.option("--json", "json_file", type=click.Path(dir_okay=False, path_type=Path), help="Also write JSON here.")
-@click.pass_context
-def command(ctx: click.Context, /, a: Path, b: Path, json_file: Path | None, **options: Any) -> None:
+@reporting
+def command(a: Path, b: Path, **options: Any) -> tuple[Comparison, Callable[[], str]]:
     """Say whether two checkpoints hold the same state, and if not, what happened to it.
 
     A is the original and B its conversion or copy, each in any format. Nothing in them is executed.
@@ -48,6 +50,4 @@ def command(ctx: click.Context, /, a: Path, b: Path, json_file: Path | None, **o
     from samerun.formats.comparison.compare import diff_checkpoints
 
     comparison = diff_checkpoints(a, b, **options)
-    click.echo(render_comparison(comparison))
-    write_json(comparison, json_file)
-    ctx.exit(comparison.exit_status)
+    return comparison, lambda: render_comparison(comparison)

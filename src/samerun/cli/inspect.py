@@ -4,7 +4,8 @@ from pathlib import Path
 
 import click
 
-from samerun.reports.checkpoints import render_inspection, write_json
+from samerun.reports.checkpoints import render_inspection
+from samerun.reports.records import to_json
 
 
 @click.command("inspect")
@@ -21,5 +22,6 @@ def command(ctx: click.Context, path: Path, quick: bool, json_file: Path | None)
 
     inspection = inspect_checkpoint(path, quick=quick)
     click.echo(render_inspection(inspection))
-    write_json(inspection, json_file)
+    if json_file:
+        json_file.write_bytes(to_json(inspection))
     ctx.exit(inspection.exit_status)

@@ -121,6 +121,7 @@ class DrillResult(Struct, kw_only=True):
     kills: int = 0
     seconds: float = 0.0
     logs: str | None = None
+    report: str | None = None
 
     @property
     def exit_status(self) -> Exit:

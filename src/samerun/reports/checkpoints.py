@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
-import msgspec
 
 from samerun.formats.parts import Part
 from samerun.text import counted, printable
@@ -27,26 +25,11 @@ CAPABILITIES = {
 }
 
 
-def write_json(result: msgspec.Struct, file: Path | None) -> None:
-    if file:
-        record = _encodable(msgspec.to_builtins(result))
-        file.write_bytes(msgspec.json.format(msgspec.json.encode(record)) + b"\n")
-
-
-def _encodable(value: object) -> object:
-    """File names and pickled strings may hold lone surrogates, which UTF-8 cannot."""
-    if isinstance(value, dict):
-        return {_encodable(key): _encodable(inner) for key, inner in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_encodable, value))
-    return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
-
-
 def render_inspection(report: Inspection) -> str:
     headline = _headline("FAULTY", "red") if report.faults else _headline("NO FAULT FOUND", "green")
-    size = f"{report.format}, {_size(report.bytes)} in {counted(report.files, 'file')}"
+    held = f"{report.format}, {size(report.bytes)} in {counted(report.files, 'file')}"
     sections = [
-        [f"{headline} {_line(report.path)}" + (f" ({_line(size)})" if report.format else "")],
+        [f"{headline} {_line(report.path)}" + (f" ({_line(held)})" if report.format else "")],
         [*_findings("fault", report.faults, "red"), *_findings("warning", report.warnings, "yellow")],
         *([_contents(report), _consequences(report)] if report.format else []),
         _rows("note", _first_few(report.notes)),
@@ -75,7 +58,7 @@ def _part(part: Part, summary: PartSummary) -> str:
     counts = [counted(summary.scalars, "scalar")] if summary.scalars else []
     if summary.tensors:
         elements = [counted(summary.elements, "element")] if part is Part.MODEL else []
-        details = ", ".join([*elements, _some(summary.dtypes), _size(summary.bytes)])
+        details = ", ".join([*elements, _some(summary.dtypes), size(summary.bytes)])
         counts.insert(0, f"{counted(summary.tensors, 'tensor')} ({details})")
     is_named = part not in (Part.MODEL, Part.OPTIMIZER, Part.SCHEDULER)
     return ", ".join(counts) + (f" in {_some(summary.saved_as)}" if is_named else "")
@@ -103,21 +86,23 @@ def _findings(label: str, findings: list[Finding], colour: str) -> Iterator[str]
         yield from _rows(label, _first_few(lines), colour)
 
 
-def render_comparison(result: Comparison) -> str:
+def comparison_headline(result: Comparison) -> str:
     compared = (
-        f"{counted(result.tensors_compared, 'tensor')} ({_size(result.bytes_compared)}) "
+        f"{counted(result.tensors_compared, 'tensor')} ({size(result.bytes_compared)}) "
         f"and {counted(result.scalars_compared, 'scalar')}"
     )
     if result.verdict == "same":
         close = f"{result.within_tolerance:,} only within the tolerance"
-        headline = f"{_headline('SAME', 'green')} {compared}, {close if result.within_tolerance else 'bit for bit'}"
-    elif result.verdict == "different":
+        return f"{_headline('SAME', 'green')} {compared}, {close if result.within_tolerance else 'bit for bit'}"
+    if result.verdict == "different":
         count = counted(len(result.differences), "difference")
-        headline = f"{_headline('DIFFERENT', 'red')} {count}, after comparing {compared}"
-    else:
-        headline = f"{_headline('INCONCLUSIVE', 'yellow')} too little to compare: {compared}"
+        return f"{_headline('DIFFERENT', 'red')} {count}, after comparing {compared}"
+    return f"{_headline('INCONCLUSIVE', 'yellow')} too little to compare: {compared}"
+
+
+def render_comparison(result: Comparison) -> str:
     sections: list[Iterable[str]] = [
-        [headline],
+        [comparison_headline(result)],
         [
             f"  {side}  {_line(f'{path} ({kind})')}"
             for side, path, kind in zip("AB", result.paths, result.formats, strict=True)
@@ -127,7 +112,8 @@ def render_comparison(result: Comparison) -> str:
         lines = [f"{difference.key}: {difference.detail}" for difference in group]
         title = click.style(f"  {kind.replace('-', ' ')} ({len(lines):,})", fg="red")
         sections.append([title, *(f"    {_line(line)}" for line in _first_few(lines))])
-    return _joined([*sections, [f"  note  {_line(note)}" for note in _first_few(result.notes, 8)]])
+    sections.append([f"  note  {_line(note)}" for note in _first_few(result.notes, 8)])
+    return _joined([*sections, [click.style(f"  Report: {result.report}", dim=True)] if result.report else []])
 
 
 def _joined(sections: Iterable[Iterable[str]]) -> str:
@@ -164,6 +150,6 @@ def _pairs(values: Mapping[str, object]) -> str:
     )
 
 
-def _size(count: int) -> str:
+def size(count: int) -> str:
     power = min(max(count.bit_length() - 1, 0) // 10, 4)
     return f"{count / 1024**power:.1f} {'KMGT'[power - 1]}iB" if power else f"{count} B"

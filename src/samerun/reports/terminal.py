@@ -26,6 +26,7 @@ def render(result: Result, every_check: bool = False) -> str:
     notes = [*result.notes, *([f"Lost, with no effect so far: {_listed(unused)}."] if unused else [])]
     sections.append([line for note in notes for line in _row("note", note)])
     logs = f" Logs: {result.logs}" if result.logs else ""
+    logs = f" Report: {result.report}" if result.report else logs
     tally = f"{counted(len(result.points), 'resume')}, {counted(result.kills, 'real kill')}, {result.seconds:.1f} s."
     sections.append([click.style(f"  {tally}{logs}", dim=True)])
     return "\n\n".join("\n".join(section) for section in sections if section)

@@ -50,6 +50,7 @@ class Difference(msgspec.Struct, omit_defaults=True):
 
 class Comparison(msgspec.Struct, kw_only=True):
     schema: int = 1
+    kind: Literal["diff"] = "diff"
     verdict: Verdict
     evidence: Literal["bitwise", "close", "none"]
     paths: tuple[str, str]
@@ -60,6 +61,7 @@ class Comparison(msgspec.Struct, kw_only=True):
     within_tolerance: int
     differences: list[Difference]
     notes: list[str]
+    report: str | None = None
 
     @property
     def exit_status(self) -> Exit:

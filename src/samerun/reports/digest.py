@@ -1,0 +1,208 @@
+"""What every kind of result comes down to: a verdict, findings and test cases. Each format renders this."""
+
+import itertools
+import shlex
+from dataclasses import dataclass, field
+from typing import Literal
+
+import click
+
+from samerun.drills import record as drills
+from samerun.drills.record import DrillResult
+from samerun.errors import Exit, SamerunError
+from samerun.formats.comparison.differences import Comparison
+from samerun.reports import terminal
+from samerun.reports.checkpoints import comparison_headline
+from samerun.reports.records import Record
+from samerun.result import Cause, Check, Result
+from samerun.rl.record import Cell, MatrixResult
+from samerun.text import counted
+
+MOST_NAMED = 8
+
+Standing = Literal["passed", "failed", "unknown", "skipped"]
+
+
+@dataclass
+class Finding:
+    rule: str
+    summary: str
+    standing: str = ""
+    """How sure it is, such as `confirmed`."""
+    level: Literal["error", "warning", "note"] = "error"
+    lines: dict[str, str] = field(default_factory=dict)
+    """Each `FILE:LINE` by what happens there, the most to blame first."""
+    facts: dict[str, str] = field(default_factory=dict)
+    fix: str | None = None
+
+
+@dataclass
+class Case:
+    name: str
+    status: Standing
+    detail: str | None = None
+    seconds: float = 0.0
+
+
+@dataclass
+class Digest:
+    kind: str
+    status: Exit
+    verdict: str
+    headline: str
+    subject: list[str] = field(default_factory=list)
+    """The job's command, or the paths that were compared."""
+    reason: str | None = None
+    findings: list[Finding] = field(default_factory=list)
+    cases: list[Case] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    seconds: float = 0.0
+
+    @property
+    def command(self) -> str:
+        words = shlex.join(self.subject).replace("'{dir}'", "{dir}")
+        return f"samerun {self.kind} {'' if self.kind == 'diff' else '-- '}{words}" if words else ""
+
+
+def digest_of(record: Record) -> Digest:
+    match record:
+        case Result():
+            return _of_check(record)
+        case DrillResult():
+            return _of_drill(record)
+        case Comparison():
+            return _of_diff(record)
+    return _of_matrix(record)
+
+
+def of_error(kind: str, error: SamerunError | OSError) -> Digest:
+    """Without what follows the first line, which may quote the job's output."""
+    return Digest(kind, Exit.COULD_NOT_RUN, "could not run", str(error).partition("\n")[0])
+
+
+def some(names: list[str] | list[int] | list[int | str]) -> str:
+    more = f" and {len(names) - MOST_NAMED:,} more" if names[MOST_NAMED:] else ""
+    return ", ".join(map(str, names[:MOST_NAMED])) + more
+
+
+def _known(pairs: dict[str, str | None]) -> dict[str, str]:
+    return {label: text for label, text in pairs.items() if text}
+
+
+def _after_verdict(headline: str) -> str:
+    return click.unstyle(headline).partition(" ")[2].strip()
+
+
+def _of_check(result: Result) -> Digest:
+    findings = [_of_cause(cause, result) for cause in result.causes]
+    if result.verdict == "diverged" and not any(cause.confirmed for cause in result.causes):
+        summary = f"the first thing to differ is {result.first_difference}" if result.first_difference else None
+        findings.insert(0, Finding("diverged", summary or result.reason or "the resume is not the same run"))
+    unused = [f"Lost, with no effect so far: {some(result.without_effect)}."] if result.without_effect else []
+    return Digest(
+        "check",
+        result.exit_status,
+        result.verdict,
+        _after_verdict(terminal._headline(result)),
+        result.command,
+        result.reason,
+        findings,
+        list(map(_of_named_check, result.checks)),
+        [*result.notes, *unused],
+        result.seconds,
+    )
+
+
+def _of_cause(cause: Cause, result: Result) -> Finding:
+    if not cause.confirmed:
+        return Finding(cause.kind, cause.summary, "a lead, not confirmed", "note")
+    used = f"first used by {cause.first_used_by}" if cause.first_used_by else "first used"
+    lines = _known({"spoiled": cause.spoiled_at, used: cause.first_used_at, "created": cause.created_at})
+    if cause.where and cause.where not in lines.values():
+        lines["seen"] = cause.where
+    facts = {
+        "effect": terminal._WEIGHT[cause.severity] + (f": it {cause.effect}" if cause.effect else ""),
+        "ranks": some(cause.ranks),
+    }
+    lines = dict(sorted(lines.items(), key=lambda line: line[1] != cause.where))
+    level: Literal["error", "warning"] = "warning" if result.accepted else "error"
+    return Finding(cause.kind, cause.summary, "confirmed", level, lines, _known({**facts}), cause.fix)
+
+
+def _of_named_check(check: Check) -> Case:
+    name = check.name if check.rank is None else f"{check.name} (rank {check.rank})"
+    step = None if check.step is None else f"step {check.step}"
+    said = ": ".join(filter(None, ["differs, with no effect" * (check.status == "harmless"), step, check.detail]))
+    return Case(name, "passed" if check.status == "harmless" else check.status, said)
+
+
+def _of_drill(result: DrillResult) -> Digest:
+    failed = [family.name for family in result.families if family.status == "failed"]
+    ran = counted(len(result.drills), "drill")
+    headline = {
+        "passed": f"the job came through all {ran}",
+        "failed": f"{sum(not drill.passed for drill in result.drills):,} of {ran} failed: {', '.join(failed)}",
+        "inconclusive": f"no fault was found in {ran}, and not all could be judged",
+    }[result.verdict]
+    judged_against = ["The job diverges even from a good checkpoint, so each drill was judged against a clean resume."]
+    return Digest(
+        "drill",
+        result.exit_status,
+        result.verdict,
+        headline,
+        result.command,
+        result.reason,
+        list(map(_of_drill_finding, result.findings)),
+        [_of_family(family, result) for family in result.families],
+        [*judged_against * (result.baseline == "clean-resume"), *result.notes],
+        result.seconds,
+    )
+
+
+def _of_drill_finding(finding: drills.Finding) -> Finding:
+    failed = f"{counted(len(finding.cases), 'drill')} of {', '.join(finding.families)}: {', '.join(finding.outcomes)}"
+    facts = _known({"failed": failed, "files": finding.state, "replay": finding.replay})
+    lines = _known({"seen": finding.where})
+    return Finding(finding.slug, finding.summary, "confirmed" * finding.confirmed, "error", lines, facts, finding.fix)
+
+
+def _of_family(family: drills.Family, result: DrillResult) -> Case:
+    own = [drill for drill in result.drills if drill.family == family.name]
+    failed = [f"{drill.case} ({drill.outcome})" for drill in own if not drill.passed]
+    said = f"{len(own) - len(failed):,} of {counted(len(own), 'drill')} passed" if own else None
+    detail = "; ".join(filter(None, [said, failed and f"not {some(failed)}", family.reason]))
+    return Case(family.name, family.status, detail, sum(drill.seconds for drill in own))
+
+
+def _of_diff(result: Comparison) -> Digest:
+    findings = []
+    for kind, group in itertools.groupby(result.differences, lambda difference: difference.kind):
+        first, *others = group
+        facts = _known({"also": some([other.key for other in others])})
+        findings.append(Finding(str(kind), f"{first.key}: {first.detail}", facts=facts))
+    cases = [Case(finding.rule, "failed", finding.summary) for finding in findings]
+    headline = _after_verdict(comparison_headline(result))
+    return Digest(
+        "diff", result.exit_status, result.verdict, headline, list(result.paths), None, findings, cases, result.notes
+    )
+
+
+def _of_matrix(result: MatrixResult) -> Digest:
+    cases = list(map(_of_cell, result.cells))
+    findings = [
+        Finding(cell.outcome, f"{case.name}: {case.detail}")
+        for cell, case in zip(result.cells, cases, strict=True)
+        if cell.fails
+    ]
+    gaps = sum(cell.outcome == "known-gap" for cell in result.cells)
+    headline = f"{len(findings):,} of {counted(len(cases), 'cell')} failed, with {counted(gaps, 'known gap')}"
+    verdict = "failed" if findings else "passed"
+    return Digest("matrix", result.exit_status, verdict, headline, [], None, findings, cases, [], result.seconds)
+
+
+def _of_cell(cell: Cell) -> Case:
+    groups = {"lost": cell.lost, "repeated": cell.repeated, "unexpected": cell.unexpected, "now kept": cell.closed}
+    said = [f"{fault}: {some(ids)}" for fault, ids in groups.items() if ids]
+    status: Standing = "failed" if cell.fails else "skipped" if cell.outcome == "known-gap" else "passed"
+    name = f"{cell.buffer}, {cell.scenario}, {cell.sampler} ({cell.bar})"
+    return Case(name, status, "; ".join(filter(None, [cell.outcome, *said, cell.error])))

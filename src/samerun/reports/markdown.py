@@ -1,0 +1,54 @@
+"""A short summary in GitHub's Markdown, for a pull request or a job's page."""
+
+import re
+from collections import Counter
+
+from samerun.errors import Exit
+from samerun.reports.digest import Digest, Finding
+from samerun.text import printable
+
+MOST_FINDINGS, MOST_CASES, LONGEST_TEXT = 10, 20, 600
+_MARKS = {Exit.PASSED: "✅", Exit.FAULT: "❌"}
+
+
+def render_markdown(digest: Digest) -> str:
+    tally = Counter(case.status for case in digest.cases)
+    failed = [case for case in digest.cases if case.status in ("failed", "unknown")]
+    rows = [f"| {_text(case.name)} | {case.status} | {_text(case.detail or '')} |" for case in failed[:MOST_CASES]]
+    is_cut = digest.findings[MOST_FINDINGS:] or failed[MOST_CASES:]
+    blocks = [
+        f"### {_MARKS.get(digest.status, '⚠️')} samerun {digest.kind}: {digest.verdict}",
+        f"**{digest.verdict.upper()}** {_text(digest.headline)}",
+        digest.command and f"    {_line(digest.command)}",
+        digest.reason and _text(digest.reason),
+        *map(_finding, digest.findings[:MOST_FINDINGS]),
+        rows and "\n".join(["| check | status | detail |", "| --- | --- | --- |", *rows]),
+        ", ".join(f"{count:,} {status}" for status, count in tally.items()),
+        is_cut and "Not all are listed here. The JSON has the rest.",
+        *(f"> {_text(note)}" for note in digest.notes[:MOST_FINDINGS]),
+    ]
+    return "\n\n".join(str(block) for block in blocks if block) + "\n"
+
+
+def _finding(finding: Finding) -> str:
+    label = ", ".join(filter(None, [finding.rule, finding.standing]))
+    rows = {**finding.lines, **finding.facts, "fix": finding.fix}
+    items = [f"- {_text(name)}: {_text(text)}" for name, text in rows.items() if text]
+    return "\n".join([f"#### {_text(finding.summary)} ({_text(label)})", *items])
+
+
+def _line(text: str) -> str:
+    return " ".join(printable(text[:LONGEST_TEXT]).split()) + "…" * (len(text) > LONGEST_TEXT)
+
+
+def _text(text: str) -> str:
+    """A word that could be markup, a link, a mention or an emoji goes in a code span, where none of those is read."""
+    return re.sub(r"\S+", lambda word: _word(word[0]), _line(text))
+
+
+def _word(word: str) -> str:
+    if re.fullmatch(r"\(?[^\W_]+([-',][^\W_]+|\.\d+)*[).,:;]*", word):
+        return word
+    fence = "`" * (1 + max(map(len, re.findall("`+", word)), default=0))
+    space = " " * ("`" in word)
+    return fence + space + word + space + fence
