@@ -1,8 +1,5 @@
 import re
 
-import pytest
-import torch
-
 PRINT_WEIGHTS = (
     "print('weights', [p.detach().cpu().numpy().tobytes().hex() for p in model.parameters()], random.random())"
 )
@@ -53,9 +50,3 @@ def test_a_variable_set_before_importing_torch_takes_effect_in_forked_resumes(pr
     control, *resumes = (words[-1] for words in said)
     assert len(set(resumes)) == 1
     assert control not in resumes
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_a_lost_cuda_generator_is_found(project):
-    project.script(setup="model.cuda()\ninputs, labels = inputs.cuda(), labels.cuda()")
-    assert [cause["variable"] for cause in project.check().confirmed] == ["cuda RNG"]

@@ -1,6 +1,7 @@
 """A fingerprint of everything in one checkpoint file, cheap enough to take at every save."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
@@ -28,7 +29,7 @@ class Contents(msgspec.Struct):
     has_optimizer_state: bool
 
 
-def read_contents(path: Path) -> Contents:
+def read_contents(path: Path, digest: Callable[[Tensor], int] = Tensor.digest) -> Contents:
     """Read one file or one DCP folder. Keys are dotted paths into what was saved."""
     if dcp.matches(path):
         checkpoint = dcp.read(path)
@@ -41,7 +42,7 @@ def read_contents(path: Path) -> Contents:
     contents = Contents({}, {}, any(map(OPTIMIZER_KEY.search, leaves)))
     for key, leaf in leaves.items():
         if isinstance(leaf, Tensor):
-            contents.tensors[key] = TensorPrint(leaf.dtype, leaf.shape, leaf.digest())
+            contents.tensors[key] = TensorPrint(leaf.dtype, leaf.shape, digest(leaf))
         else:
             contents.scalars[key] = leaf
     return contents

@@ -43,6 +43,8 @@ class Hello(Event):
     world_size: int
     framework: str | None
     parameter_bytes: int
+    on_gpu: bool = False
+    """Whether some parameters are fingerprinted with `gpu.checksum` in place of XXH3."""
 
 
 class Pass(Event):

@@ -1,23 +1,35 @@
-"""64-bit fingerprints of tensors, read in place. Nothing here changes a tensor or draws a random number."""
+"""64-bit fingerprints of tensors and NumPy arrays, read where they lie.
+
+Nothing here changes one, draws a random number, or imports a library that the job has not.
+"""
+
+from __future__ import annotations
 
 import ctypes
 import functools
+import operator
 import os
 import random
 import struct
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import TYPE_CHECKING, Any, SupportsFloat, SupportsIndex, TypeGuard
 
-import torch
 from xxhash import xxh3_64_intdigest as xxh3
 
 from samerun.probe.events import salt
 
+if TYPE_CHECKING:
+    import torch
+
 THREADED_BYTES = 1 << 24
 MAX_ROWS = 4096
 _READ_ONLY = 0x100
+
+Array = Any
+"""A tensor or a NumPy array."""
+Digest = SupportsIndex
 
 # Not Tensor.numpy(): that forbids resizing the storage ever after, which FSDP relies on.
 _memory = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_int)(
@@ -25,15 +37,43 @@ _memory = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t,
 )
 
 
+class Later:
+    """A number that a GPU is still working out. To use it as an int or a float waits for that."""
+
+    __slots__ = ("finish", "position", "result")
+
+    def __init__(self, result: Callable[[], list[Any]], position: int, finish: Callable[[Any], Any]) -> None:
+        self.result, self.position, self.finish = result, position, finish
+
+    def __index__(self) -> int:
+        return self.finish(self.result()[self.position])  # type: ignore[no-any-return]
+
+    def __float__(self) -> float:
+        return float(self.finish(self.result()[self.position]))
+
+
+def is_tensor(value: object) -> TypeGuard[torch.Tensor]:
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def is_numpy(value: object, kind: str = "ndarray") -> TypeGuard[Any]:
+    return isinstance(value, getattr(sys.modules.get("numpy"), kind, ()))
+
+
 def local(tensor: torch.Tensor) -> torch.Tensor:
     """This rank's part of a sharded tensor."""
     return getattr(tensor, "_local_tensor", tensor)
 
 
-def dense(tensor: torch.Tensor) -> torch.Tensor:
-    """A contiguous CPU tensor that stands for this one's values; itself, where it is one."""
-    tensor = local(tensor)
+def plain(array: Array) -> Array:
+    """An ordinary strided tensor that stands for this one's values, on its device; itself, where it is one."""
+    if not is_tensor(array):
+        return array
+    import torch
+
+    tensor = array
     if type(tensor) is not torch.Tensor and type(tensor) is not torch.nn.Parameter:
+        tensor = local(tensor)
         if torch.nn.parameter.is_lazy(tensor):
             return torch.empty(0, device="cpu")
         if hasattr(tensor, "__tensor_flatten__"):
@@ -47,39 +87,95 @@ def dense(tensor: torch.Tensor) -> torch.Tensor:
         return torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")
     if tensor.is_meta or not tensor.data_ptr() or not tensor.untyped_storage().nbytes():
         return torch.empty(0, device="cpu")
-    if tensor.is_cpu and tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg()):
-        return tensor
-    return tensor.detach().resolve_conj().resolve_neg().contiguous().cpu()
+    return tensor.detach().resolve_conj().resolve_neg() if tensor.is_conj() or tensor.is_neg() else tensor
 
 
 def _joined(parts: Iterable[torch.Tensor]) -> torch.Tensor:
-    return torch.cat([dense(part).detach().reshape(-1).view(torch.uint8) for part in parts])
+    import torch
+
+    flat = [plain(part).detach().contiguous().view(-1).view(torch.uint8) for part in parts]
+    device = max(flat, key=len).device
+    return torch.cat([part.to(device) for part in flat])
 
 
-def memory(tensor: torch.Tensor) -> memoryview:
-    """The bytes of a `dense` tensor, valid while the caller holds that tensor."""
-    return _memory(tensor.data_ptr(), tensor.nbytes, _READ_ONLY) if tensor.numel() else memoryview(b"")
+def dense(array: Array) -> Array:
+    """The values, contiguous and on the host."""
+    return _on_host(plain(array))
+
+
+def _on_host(array: Array) -> Array:
+    if not is_tensor(array):
+        return array if array.flags.c_contiguous else array.copy()
+    return array if array.is_cpu and array.is_contiguous() else array.detach().contiguous().cpu()
+
+
+def address(array: Array) -> int:
+    return array.data_ptr() if is_tensor(array) else int(array.__array_interface__["data"][0])
+
+
+def memory(array: Array) -> memoryview:
+    """The bytes of a `dense` array, valid while the caller holds that array."""
+    return _memory(address(array), array.nbytes, _READ_ONLY) if array.nbytes else memoryview(b"")
 
 
 @functools.lru_cache(maxsize=4096)
-def _salt(dtype: torch.dtype, shape: tuple[int, ...]) -> int:
-    return salt(str(dtype).removeprefix("torch."), shape)
+def _salted(dtype: object, shape: tuple[int, ...]) -> Callable[[int], int]:
+    return salt(str(dtype).removeprefix("torch."), tuple(shape)).__xor__
 
 
-def digest(tensor: torch.Tensor) -> int:
-    values = dense(tensor)
-    return xxh3(memory(values)) ^ _salt(values.dtype, tuple(values.shape))
+def _digest_on_host(array: Array) -> int:
+    values = _on_host(array)
+    return _salted(values.dtype, values.shape)(xxh3(memory(values)))
 
 
-def digests(tensors: list[torch.Tensor]) -> list[int]:
-    if sum(local(tensor).nbytes for tensor in tensors if not tensor.is_sparse) < THREADED_BYTES:
-        return [digest(tensor) for tensor in tensors]
-    # One core cannot fill the memory bus. The threads end here, so the job never forks with them.
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-        return list(pool.map(digest, tensors))
+def on_gpu(arrays: Sequence[Array]) -> dict[int, torch.Tensor]:
+    """Those that are fingerprinted on their device, by position."""
+    found = {position: array for position, array in enumerate(arrays) if getattr(array, "is_cuda", False)}
+    if not found:
+        return found
+    from samerun.probe.gpu import kernel
+
+    return found if kernel.IS_SUPPORTED else {}
 
 
-def of_number(number: float) -> int:
+def begin(arrays: Iterable[Array]) -> list[Digest]:
+    """Their fingerprints as they are now, without waiting for a GPU."""
+    values = list(map(plain, arrays))
+    found: dict[int, Digest] = {}
+    if tensors := on_gpu(values):
+        from samerun.probe.gpu import batching
+
+        for keys, result in batching.checksums(tensors):
+            found |= {k: Later(result, n, _salted(values[k].dtype, values[k].shape)) for n, k in enumerate(keys)}
+    rest = {position: value for position, value in enumerate(values) if position not in found}
+    if len(rest) < 2 or sum(value.nbytes for value in rest.values()) < THREADED_BYTES:
+        found.update(zip(rest, map(_digest_on_host, rest.values()), strict=True))
+    else:  # One core cannot fill the memory bus. The threads end here, so the job never forks with them.
+        with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+            found.update(zip(rest, pool.map(_digest_on_host, rest.values()), strict=True))
+    return [found[position] for position in range(len(values))]
+
+
+def digests(arrays: Iterable[Array]) -> list[int]:
+    return list(map(operator.index, begin(arrays)))
+
+
+def digest(array: Array) -> int:
+    return digests([array])[0]
+
+
+def numbers(scalars: Sequence[torch.Tensor], finish: Callable[[Any], Any] = float) -> list[Any]:
+    """`finish` of the value of each tensor of no dimensions, without waiting for a GPU."""
+    scalars, found = list(map(local, scalars)), {}
+    if tensors := on_gpu(scalars):
+        from samerun.probe.gpu import batching
+
+        for keys, result in batching.numbers(tensors):
+            found |= {key: Later(result, position, finish) for position, key in enumerate(keys)}
+    return [found[n] if n in found else finish(scalar.item()) for n, scalar in enumerate(scalars)]
+
+
+def of_number(number: SupportsFloat) -> int:
     return xxh3(struct.pack("<d", number))
 
 
@@ -87,38 +183,62 @@ def of_text(text: str) -> int:
     return xxh3(text.encode(errors="replace"))
 
 
-def packed(numbers: list[int]) -> bytes:
-    return struct.pack(f"{len(numbers)}Q", *numbers)
+def packed(digests: Sequence[Digest]) -> bytes:
+    return struct.pack(f"{len(digests)}Q", *digests)
 
 
-def of_all(tensors: Iterable[torch.Tensor]) -> int:
-    return xxh3(packed([digest(tensor) for tensor in tensors]))
+def combined(digests: Sequence[Digest]) -> int:
+    return xxh3(packed(digests))
 
 
-def rows(tensor: torch.Tensor) -> bytes:
-    values = dense(tensor)
-    if not values.dim() or not values.numel() or len(values) > MAX_ROWS or values.shape != tensor.shape:
-        return b""
-    data = memory(values)
-    size = len(data) // len(values)
-    return packed([xxh3(data[start : start + size]) for start in range(0, len(data), size)])
+def of_all(arrays: Iterable[Array]) -> int:
+    return combined(begin(arrays))
+
+
+def rows(array: Array) -> list[Digest]:
+    """A fingerprint of each sample in a batch."""
+    values = plain(array)
+    if not values.ndim or not values.nbytes or len(values) > MAX_ROWS or values.shape != array.shape:
+        return []
+    size = values.nbytes // len(values)
+    starts = range(0, values.nbytes, size)
+    if on_gpu([values]):
+        from samerun.probe.gpu import kernel
+
+        values = values.detach().contiguous()
+        result = kernel.checksums(values.get_device(), [values.data_ptr() + at for at in starts], [size] * len(values))
+        return [Later(result, position, int) for position in range(len(values))]
+    data = memory(values := _on_host(values))
+    return [xxh3(data[start : start + size]) for start in starts]
+
+
+def cuda_generators() -> list[torch.Generator]:
+    """Those of the GPUs that this process uses. To ask opens none."""
+    import torch
+
+    if not torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+        return []
+    used = [one for device, one in enumerate(torch.cuda.default_generators) if torch._C._cuda_hasPrimaryContext(device)]
+    return used or [torch.cuda.default_generators[torch.cuda.current_device()]]
 
 
 def rng_streams() -> dict[str, int]:
     _, words, spare = random.getstate()
-    streams = {"torch": digest(torch.get_rng_state()), "python": hash((words, spare or 0.0)) % 2**64}
+    streams = {"python": hash((words, spare or 0.0)) % 2**64}
     if "numpy.random" in sys.modules:
         state = sys.modules["numpy.random"].get_state(legacy=False)
         words = state["state"].pop("key", b"")
         streams["numpy"] = xxh3(words) ^ of_text(repr(state))
-    if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
-        streams["cuda"] = digest(torch.cuda.get_rng_state())
+    if "torch" in sys.modules:
+        streams["torch"] = _digest_on_host(sys.modules["torch"].get_rng_state())
+        if generators := cuda_generators():
+            streams["cuda"] = combined([_digest_on_host(generator.get_state()) for generator in generators])
     return streams
 
 
 def tensors_in(value: Any, name: str = "", depth: int = 4) -> Iterator[tuple[str, torch.Tensor]]:
     """The tensors in a module's arguments or results, each with the way to it."""
-    if isinstance(value, torch.Tensor):
+    if is_tensor(value):
         yield name, value
     elif not depth:
         return

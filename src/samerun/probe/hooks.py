@@ -51,6 +51,9 @@ compiling_in_use = False
 
 
 def _tell(method: str, *args: Any) -> None:
+    # What a CUDA graph captures is not run, and to wait for the GPU would break the capture.
+    if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():  # type: ignore[no-untyped-call]
+        return
     for observer in observers:
         try:
             getattr(observer, method)(*args)

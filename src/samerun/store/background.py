@@ -10,6 +10,7 @@ import torch
 
 from samerun.errors import SamerunError
 from samerun.store.capture import Part
+from samerun.store.memory import wait_for_gpus
 
 _unfinished: set["Background"] = set()
 
@@ -27,7 +28,8 @@ class Background:
             buffer = kept.pop(record.name, None)
             if buffer is None or buffer.shape != record.shape or buffer.dtype != tensor.dtype:
                 buffer = torch.empty(record.shape, dtype=tensor.dtype, device="cpu", pin_memory=tensor.is_cuda)
-            self._copies[record.name] = buffer.copy_(tensor.detach())
+            self._copies[record.name] = buffer.copy_(tensor.detach(), non_blocking=tensor.is_cuda)
+        wait_for_gpus(part.tensor for part in parts)
         return [Part(record, self._copies[record.name]) for record, _ in parts]
 
     def start(self, step: int, save: Callable[[], object]) -> None:

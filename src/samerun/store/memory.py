@@ -1,6 +1,7 @@
 """The bytes of live tensors."""
 
 import ctypes
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -35,6 +36,12 @@ def identity(tensor: torch.Tensor) -> tuple[object, ...]:
     return address, tensor.dtype, tensor.shape, tensor.stride(), tensor.is_conj(), tensor.is_neg()
 
 
+def wait_for_gpus(tensors: Iterable[torch.Tensor]) -> None:
+    """For all the streams of their devices: the store's threads do not share the job's stream."""
+    for device in {tensor.get_device() for tensor in tensors if tensor.is_cuda}:
+        torch.cuda.synchronize(device)
+
+
 def view_of(tensor: torch.Tensor) -> memoryview | None:
     """The tensor's own memory, if that is laid out as it is stored. It is valid while the tensor lives."""
     if tensor.is_cpu and tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg():
@@ -52,6 +59,6 @@ def copy_of(tensor: torch.Tensor, start: int, end: int) -> memoryview:
     if row > end - start and rows.dim() > 1 and start // row == (end - 1) // row:
         return copy_of(rows[start // row], start % row, start % row + end - start)
     touched = rows[start // row : -(-end // row)]
-    data = bytearray(touched.nbytes)
-    torch.frombuffer(data, dtype=tensor.dtype).view(touched.shape).copy_(touched)
-    return memoryview(data)[start % row :][: end - start]
+    data = torch.empty(touched.nbytes, dtype=torch.uint8, device="cpu", pin_memory=tensor.is_cuda)
+    data.view(tensor.dtype).view(touched.shape).copy_(touched)
+    return data.numpy().data[start % row :][: end - start]

@@ -20,6 +20,7 @@ from samerun.store.catalog import Phase, Which, next_id, now
 from samerun.store.codec import Encoder, unsupported
 from samerun.store.keeper import Keeper
 from samerun.store.manifest import Algorithm, Capability, Manifest, Metric, Versions
+from samerun.store.memory import wait_for_gpus
 from samerun.store.pace import collector_paused
 from samerun.store.problems import Damaged, warn
 from samerun.store.ranks import Ranks
@@ -112,6 +113,7 @@ class Store(Keeper):
             self._check_save(step, metrics or {}, capability)
             self._enter("capturing", step)
             trees, parts = capture(state, self._algorithm, self._allowed, capability != "weights_only")
+            wait_for_gpus(part.tensor for part in parts)
             return Snapshot(trees, parts if wait else self._background.copy(parts))
 
         try:

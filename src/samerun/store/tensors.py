@@ -7,11 +7,13 @@ import torch
 from samerun.errors import SamerunError
 from samerun.store.capture import shard_of
 from samerun.store.manifest import Object
-from samerun.store.memory import TORCH_DTYPES, is_sharded, local, view_of
+from samerun.store.memory import TORCH_DTYPES, is_sharded, local, view_of, wait_for_gpus
 from samerun.store.problems import Damaged
 from samerun.store.reader import Reader
 
 BLOCK = 32 << 20
+STAGE = 256 << 20
+ALIGNMENT = 16
 
 
 def allocate(record: Object, device: str = "cpu") -> torch.Tensor:
@@ -19,7 +21,7 @@ def allocate(record: Object, device: str = "cpu") -> torch.Tensor:
 
 
 def fill(reader: Reader, wanted: Iterable[tuple[list[Object], torch.Tensor]]) -> None:
-    direct = []
+    direct, staged = [], []
     for stored, tensor in wanted:
         shard, target, same = None, tensor, stored
         if stored[0].shard or is_sharded(tensor):
@@ -27,9 +29,31 @@ def fill(reader: Reader, wanted: Iterable[tuple[list[Object], torch.Tensor]]) ->
             same = [it for it in stored if it.shard == shard and it.shape == target.shape]
         if same and (view := view_of(target)) is not None:
             direct.append((same[0], view))
+        elif same and target.is_cuda and 0 < target.nbytes <= STAGE:
+            staged.append((same[0], target.detach()))
         elif target.numel():
             fill_box(reader, stored, target.detach(), shard.origin if shard else (0,) * target.dim())
     reader.fill(direct)
+    if staged:
+        _fill_through_pinned_memory(reader, staged)
+
+
+def _fill_through_pinned_memory(reader: Reader, wanted: list[tuple[Object, torch.Tensor]]) -> None:
+    loads: list[list[tuple[Object, torch.Tensor, slice]]] = [[]]
+    start = 0
+    for record, target in wanted:
+        if start + record.length > STAGE:
+            loads.append([])
+            start = 0
+        loads[-1].append((record, target, slice(start, start + record.length)))
+        start += record.length + -record.length % ALIGNMENT
+    stage = torch.empty(max(load[-1][2].stop for load in loads), dtype=torch.uint8, device="cpu", pin_memory=True)
+    memory = stage.numpy().data
+    for load in loads:
+        reader.fill((record, memory[place]) for record, _, place in load)
+        for _, target, place in load:
+            target.copy_(stage[place].view(target.dtype).view(target.shape), non_blocking=True)
+        wait_for_gpus(target for _, target, _ in load)
 
 
 def read_rows(reader: Reader, name: str, rows: slice) -> torch.Tensor:

@@ -9,16 +9,22 @@ import msgspec
 
 from samerun.errors import SamerunError
 from samerun.formats.contents import Contents, read_contents
+from samerun.formats.tensors import Tensor
 from samerun.jobs.run import Decision, Order, Run, execute
 from samerun.jobs.snapshots import Snapshot
 from samerun.jobs.workspace import Workspace
 from samerun.probe import FORK_VARIABLE, REPAIR_VARIABLE
+from samerun.probe.gpu import checksum
 from samerun.probe.plan import Plan
 from samerun.settings import Settings
 
 Progress = Callable[[Run], None]
 
 DCP_INDEX = ".metadata"
+
+
+def _gpu_digest(tensor: Tensor) -> int:
+    return checksum.on_host(tensor.blocks())
 
 
 @dataclass
@@ -64,13 +70,13 @@ class Bench:
         self.workspace.reset()
         self._contents.clear()
 
-    def contents(self, snapshot: Snapshot, name: str) -> Contents | SamerunError:
+    def contents(self, snapshot: Snapshot, name: str, as_on_gpu: bool = False) -> Contents | SamerunError:
         """What a file in a snapshot holds, or why it cannot be read. A DCP index stands for its folder."""
         folder, _, base = name.rpartition("/")
         parts = [name]
         if base == DCP_INDEX:
             parts += [n for n in snapshot if n.rpartition("/")[0] == folder and n.endswith(".distcp")]
-        key = tuple(snapshot[part].source for part in parts)
+        key = (*(snapshot[part].source for part in parts), "gpu" if as_on_gpu else "host")
         if key not in self._contents:
             path = Path(key[0])
             if base == DCP_INDEX:
@@ -78,11 +84,11 @@ class Bench:
                 for part in parts:
                     os.link(snapshot[part].source, path / part.rpartition("/")[2])
             try:
-                self._contents[key] = read_contents(path)
+                self._contents[key] = read_contents(path, _gpu_digest) if as_on_gpu else read_contents(path)
             except SamerunError as error:
                 self._contents[key] = error
         return self._contents[key]
 
-    def readable(self, snapshot: Snapshot, names: list[str]) -> dict[str, Contents]:
-        found = {name: self.contents(snapshot, name) for name in names if not name.endswith(".distcp")}
+    def readable(self, snapshot: Snapshot, names: list[str], as_on_gpu: bool = False) -> dict[str, Contents]:
+        found = {name: self.contents(snapshot, name, as_on_gpu) for name in names if not name.endswith(".distcp")}
         return {name: contents for name, contents in found.items() if isinstance(contents, Contents)}

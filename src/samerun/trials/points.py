@@ -146,12 +146,13 @@ def points_of(bench: Bench, control: Run, candidate: Candidate) -> list[Point]:
 
 def held_index(bench: Bench, run: Run, save: Save) -> int:
     """The pass whose weights a save holds. Written in the background, it lands some passes later."""
-    passes = run.trace.lead.passes
+    passes, hello = run.trace.lead.passes, run.trace.lead.hello
     if not save.in_background:
         return save.index
     saved = {
         tensor.digest ^ salt(tensor.dtype, tensor.shape)
-        for contents in bench.readable(save.snapshot, save.changed).values()
+        for as_on_gpu in {False, bool(hello and hello.on_gpu)}
+        for contents in bench.readable(save.snapshot, save.changed, as_on_gpu).values()
         for tensor in contents.tensors.values()
     }
     for index in range(min(save.index, len(passes) - 1), -1, -1):

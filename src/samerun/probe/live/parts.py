@@ -18,9 +18,20 @@ MODULE_PARTS = ("ties", "parameters", "buffers", "modes", "gradients")
 OPTIMIZER_PARTS = ("optimizer-parameters", "optimizer-state", "optimizer-settings")
 
 
+class _CudaGenerators:
+    def get_state(self) -> list[torch.Tensor]:
+        torch.cuda.init()
+        return [generator.get_state() for generator in fingerprint.cuda_generators()]
+
+    def set_state(self, states: list[torch.Tensor]) -> None:
+        torch.cuda.init()
+        for generator, state in zip(fingerprint.cuda_generators(), states, strict=False):
+            generator.set_state(state)
+
+
 def global_generator(part: str) -> Any:
     if part == "rng.cuda":
-        return torch.cuda.default_generators[torch.cuda.current_device()]
+        return _CudaGenerators()
     return {"rng.torch": torch.default_generator, "rng.python": random, "rng.numpy": np.random}[part]
 
 

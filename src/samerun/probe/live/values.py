@@ -52,14 +52,14 @@ class Encoded:
 
     @property
     def nbytes(self) -> int:
-        return len(self.tree) + sum(fingerprint.dense(t).nbytes for t in self.tensors)
+        return len(self.tree) + sum(fingerprint.plain(t).nbytes for t in self.tensors)
 
     def digest(self) -> int:
-        return xxh3(self.tree + fingerprint.packed(fingerprint.digests(self.tensors)))
+        return xxh3(self.tree + fingerprint.packed(fingerprint.begin(self.tensors)))
 
     def quick_digest(self) -> int:
         """From a sample of each large tensor: enough to see that a value has changed."""
-        flat = (fingerprint.dense(t).detach().reshape(-1) for t in self.tensors)
+        flat = (fingerprint.plain(t).detach().reshape(-1) for t in self.tensors)
         return xxh3(self.tree) ^ fingerprint.of_all(t[:: len(t) // SAMPLED_ELEMENTS + 1] for t in flat)
 
     def write(self, file: IO[bytes]) -> None:
@@ -146,7 +146,7 @@ def read(path: str, offset: int = 0) -> Any:
             case ["tensor", name, shape, device]:
                 empty = torch.empty(shape, dtype=getattr(torch, name), device="meta")
                 if not (raw := take(empty.nbytes)):
-                    return torch.empty_like(empty, device="cpu")
+                    return torch.empty_like(empty, device=device)
                 return torch.frombuffer(raw, dtype=empty.dtype).view(shape).to(device)
             case ["array", name, shape, is_scalar]:
                 size = np.dtype(name).itemsize * int(np.prod(shape))
@@ -178,7 +178,7 @@ def fill(tensor: torch.Tensor, values: torch.Tensor) -> bool:
     """Overwrite a tensor where it lies, unseen by autograd. False if the values do not fit it."""
     target = fingerprint.local(tensor).data
     fits = target.shape == values.shape and target.dtype == values.dtype
-    if fits and fingerprint.dense(target).numel():
+    if fits and fingerprint.plain(target).numel():
         target.copy_(values)
     return fits
 
@@ -192,7 +192,10 @@ def merged(current: Any, new: Any) -> Any:
     if isinstance(new, torch.Tensor):
         is_tensor = isinstance(current, torch.Tensor)
         kept = is_tensor and ((current.requires_grad and current.is_leaf) or fingerprint.local(current) is not current)
-        return current if kept and fill(current, new) else new.clone()
+        if kept and fill(current, new):
+            return current
+        # A file says which kind of device a tensor was on, but not which one.
+        return new.to(current.device if is_tensor and current.device.type == new.device.type else new.device, copy=True)
     if isinstance(new, np.ndarray):
         return new.copy()
     if isinstance(new, dict):

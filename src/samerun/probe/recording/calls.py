@@ -13,6 +13,7 @@ import torch
 
 from samerun.probe import fingerprint, hooks, models, stack
 from samerun.probe.events import Evaluation
+from samerun.probe.fingerprint import Digest
 from samerun.probe.link import link
 from samerun.probe.models import Graph, ModelView
 from samerun.probe.recording import prints
@@ -31,8 +32,8 @@ class Call:
     views: dict[torch.nn.Module, tuple[ModelView, Digests]]
     """Each module, with its buffers as they were."""
     inputs: Digests
-    rows: bytes
-    rng: Digests
+    rows: list[Digest]
+    rng: dict[str, int]
     spine: list[str]
     first_node: int
     last_node: float = math.inf
@@ -72,7 +73,7 @@ class Model:
 
 class _Open(threading.local):
     call: Call | None = None
-    evaluation: tuple[str, int] | None = None
+    evaluation: tuple[str, list[Digest]] | None = None
     watches: tuple[Any, ...] = ()
 
 
@@ -86,7 +87,7 @@ class Calls:
         given = [*fingerprint.tensors_in(args, "input"), *fingerprint.tensors_in(kwargs)]
         if not torch.is_grad_enabled():
             if self._evaluations < MAX_EVALUATIONS:
-                self._open.evaluation = type(callee).__name__, fingerprint.of_all(tensor for _, tensor in given)
+                self._open.evaluation = type(callee).__name__, fingerprint.begin(tensor for _, tensor in given)
             return
         batch = {name: tensor for name, tensor in given if not tensor.requires_grad}
         views = {module: ModelView.of(module) for module in models.modules_of(callee, args)}
@@ -94,7 +95,7 @@ class Calls:
             ordinal=self._count,
             views={module: (view, prints.of_tensors(view.buffers)) for module, view in views.items()},
             inputs=prints.of_tensors(batch),
-            rows=next(filter(None, map(fingerprint.rows, batch.values())), b""),
+            rows=next(filter(None, map(fingerprint.rows, batch.values())), []),
             rng=fingerprint.rng_streams(),
             spine=stack.spine(),
             first_node=torch._C._autograd._get_sequence_nr(),
@@ -114,7 +115,7 @@ class Calls:
         elif evaluation:
             self._evaluations += 1
             outputs = fingerprint.of_all(tensor for _, tensor in fingerprint.tensors_in(result))
-            link.emit(Evaluation(*evaluation, outputs))
+            link.emit(Evaluation(evaluation[0], fingerprint.combined(evaluation[1]), outputs))
 
     def feeding(self, graph: Graph) -> list[Call]:
         """Those that made a node of the graph, or within which the backward pass itself happens."""

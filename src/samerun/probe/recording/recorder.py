@@ -8,8 +8,9 @@ from typing import Any
 
 import torch
 
-from samerun.probe import adapters, fingerprint, hooks, models, stack
-from samerun.probe.events import Final, Hello, Pass, Prints
+from samerun.probe import adapters, files, fingerprint, hooks, models, stack
+from samerun.probe.events import Final, Hello, Pass
+from samerun.probe.fingerprint import Digest
 from samerun.probe.link import link
 from samerun.probe.models import Graph, ModelView
 from samerun.probe.recording import prints
@@ -64,7 +65,7 @@ class Recorder(hooks.Observer):
         }
         constants = [] if calls else graph.constants()
         batch |= prints.of_tensors({f"operand[{number}]": tensor for number, tensor in enumerate(constants)})
-        rows = next(filter(None, (*(call.rows for call in calls), *map(fingerprint.rows, constants[:1]))), b"")
+        rows = next(filter(None, (*(call.rows for call in calls), *map(fingerprint.rows, constants[:1]))), [])
         self.has_run_backward = True
         self._record_pass(model, calls, losses, batch, rows)
 
@@ -77,32 +78,38 @@ class Recorder(hooks.Observer):
     def update_ended(self, optimizer: torch.optim.Optimizer) -> None:
         if not self.updates.follows_a_pass(optimizer):
             held = self.updates.named(optimizer)
-            if not any(grad.any() for grad in prints.gradients(held).values()):
+            if not prints.nonzero(prints.gradients(held)):
                 return  # A step that only builds the optimizer's state, or moves a schedule on.
             if not self.has_run_backward:  # The gradients come from torch.func, or from no calculus at all.
-                self._record_pass(Model(view=ModelView(parameters=held)), [], (), {}, b"")
+                self._record_pass(Model(view=ModelView(parameters=held)), [], (), {}, [])
         found_inf = getattr(optimizer, "found_inf", None)  # A fused optimizer skips the step by itself.
-        self.updates.end(optimizer, applied=found_inf is None or not found_inf)
+        self.updates.end(optimizer, skipped=0 if found_inf is None else fingerprint.numbers([found_inf.sum()])[0])
 
     def scaler_stepped(self, optimizer: torch.optim.Optimizer) -> None:
         if self.updates.follows_a_pass(optimizer):
             self.updates.begin(optimizer)
-            self.updates.end(optimizer, applied=False)
+            self.updates.end(optimizer, skipped=1)
 
     def _record_pass(
-        self, model: Model, calls: list[Call], losses: tuple[torch.Tensor, ...], batch: Digests, rows: bytes
+        self, model: Model, calls: list[Call], losses: tuple[torch.Tensor, ...], batch: Digests, rows: list[Digest]
     ) -> None:
         self.model = model
         if not link.passes:
             self._say_hello()
         rng_now = fingerprint.rng_streams()
         rng, spine = (calls[0].rng, calls[0].spine) if calls else (rng_now, stack.spine())
-        outcome = {"batch": batch, "loss": {"loss": fingerprint.of_all(losses)}, "rng": rng}
+        loss_digests = fingerprint.begin(losses)
+        means = fingerprint.numbers([fingerprint.local(loss).detach().real.double().mean() for loss in losses[:1]])
+        # All is queued before anything is waited for, so a GPU stands still only once.
+        state, costly = self._state(), self._costly_state()
+        outcome: dict[str, Any] = {"batch": batch, "rng": rng, "activations": calls[0].activations if calls else {}}
+        recorded = prints.pack(outcome | state) | prints.pack(costly, keep_empty=True)
+        scaler = prints.of_numbers(self.scaler.state_dict()) if self.scaler else {}
         link.emit(
             Pass(
-                prints=self._state() | prints.pack(outcome | {"activations": calls[0].activations if calls else {}}),
-                loss=float(fingerprint.local(losses[0]).detach().real.double().mean()) if losses else math.nan,
-                rows=rows,
+                prints=recorded | prints.pack({"loss": {"loss": fingerprint.combined(loss_digests)}, "scaler": scaler}),
+                loss=float(means[0]) if means else math.nan,
+                rows=fingerprint.packed(rows),
                 drew=[name for name, digest in rng.items() if rng_now.get(name) != digest],
                 new_iterator=None if self.epoch is None else self.epoch != self.epoch_of_last_pass,
                 forward=next((call.ordinal for call in calls if call.ordinal >= 0), -1),
@@ -114,40 +121,45 @@ class Recorder(hooks.Observer):
         self.calls.pass_made()
         link.pause(_survey)
 
-    def _state(self) -> dict[str, Prints]:
+    def _state(self) -> dict[str, Digests]:
         view = self.model.view
-        frozen = {
-            name: p for name, p in view.parameters.items() if not p.requires_grad and _size(p) > LARGE_FROZEN_BYTES
-        }
-        digests = prints.of_tensors({name: p for name, p in view.parameters.items() if name not in frozen})
+        digests = prints.of_tensors({name: p for name, p in view.parameters.items() if not _is_large_and_frozen(p)})
         self.updates.pass_begins(view.parameters, digests)
         modes = {name: p.requires_grad for name, p in view.parameters.items()} | view.training
-        state = prints.pack(
-            {
-                "parameters": digests,
-                "buffers": self.model.buffers,
-                "aliases": {" = ".join(sorted(tie)): 1 for tie in view.ties()},
-                "modes": {name: int(flag) for name, flag in modes.items()},
-                "scheduler": _schedulers(),
-                "scaler": prints.of_numbers(self.scaler.state_dict()) if self.scaler else {},
-            }
-        )
-        if link.wrote or not link.passes:  # Too costly for each pass, and needed only where a resume begins.
-            carried = {name: grad for name, grad in prints.gradients(view.parameters).items() if grad.any()}
-            costly = {"frozen": prints.of_tensors(frozen), "carried": prints.of_tensors(carried)}
-            state |= prints.pack(costly, keep_empty=True)
-        return state
+        return {
+            "aliases": {" = ".join(sorted(tie)): 1 for tie in view.ties()},
+            "modes": {name: int(flag) for name, flag in modes.items()},
+            "scheduler": _schedulers(),
+            "buffers": self.model.buffers,
+            "parameters": digests,
+        }
+
+    def _costly_state(self) -> dict[str, Digests]:
+        """Too costly for each pass, and needed only where a resume begins."""
+        if link.passes and not link.wrote:
+            return {}
+        parameters = self.model.view.parameters
+        frozen = {name: p for name, p in parameters.items() if _is_large_and_frozen(p)}
+        carried = prints.nonzero(prints.gradients(parameters))
+        return {"frozen": prints.of_tensors(frozen), "carried": prints.of_tensors(carried)}
 
     def _say_hello(self) -> None:
         link.trainer = threading.get_ident()
         trained = sum(_size(p) for p in self.model.view.parameters.values() if p.requires_grad)
         framework = adapters.framework_on(frame.f_globals.get("__name__", "") for frame in stack.frames())
-        link.emit(Hello(os.getpid(), *models.rank_and_world_size(), framework, trained))
+        on_gpu = bool(fingerprint.on_gpu(list(self.model.view.parameters.values())))
+        link.emit(Hello(os.getpid(), *models.rank_and_world_size(), framework, trained, on_gpu))
+        files.listeners.insert(0, self._file_used)
         atexit.register(self._at_exit, os.getpid())
         if link.plan.survey_first:
             from samerun.probe.live import survey
 
             survey.remember_start()
+
+    def _file_used(self, action: files.Action, path: str) -> None:
+        """A save may be the last thing that the process does."""
+        if action == "write" and threading.get_ident() == link.trainer:
+            self.updates.flush()
 
     def _at_exit(self, pid: int) -> None:
         if pid != os.getpid():
@@ -170,6 +182,10 @@ def _size(tensor: torch.Tensor) -> int:
     return fingerprint.local(tensor).numel() * tensor.element_size()
 
 
+def _is_large_and_frozen(parameter: torch.Tensor) -> bool:
+    return not parameter.requires_grad and _size(parameter) > LARGE_FROZEN_BYTES
+
+
 def _schedulers() -> Digests:
     return {
         f"{type(scheduler).__name__}.{key}": digest
@@ -182,4 +198,5 @@ def _schedulers() -> Digests:
 def _sample(parameters: Tensors) -> list[float]:
     each = max(1, WEIGHT_SAMPLE // max(1, len(parameters)))
     flat = [fingerprint.local(p).detach().reshape(-1) for _, p in sorted(parameters.items())]
-    return [x for values in flat for x in values[:: max(1, len(values) // each)][:each].float().tolist()]
+    some = [values[:: max(1, len(values) // each)][:each].float() for values in flat]
+    return torch.cat([values.to(some[0].device) for values in some]).tolist() if some else []

@@ -1,9 +1,14 @@
 """Records updates, whether by an optimizer or by hand, and counts them into steps."""
 
+import os
+from collections.abc import Callable
+from typing import SupportsFloat
+
 import torch
 
 from samerun.probe import fingerprint, hooks
 from samerun.probe.events import Update
+from samerun.probe.fingerprint import Digest
 from samerun.probe.link import link
 from samerun.probe.recording import prints
 from samerun.probe.recording.prints import Digests, Tensors
@@ -16,20 +21,23 @@ class Updates:
         self.optimizer: Optimizer | None = None
         """The last to take a step."""
         self._parameters: Tensors = {}
-        self._parameter_digests: set[int] = set()
+        self._parameter_digests: Digests = {}
         self._step = 0
         self._moved_in_step: set[int] = set()
         self._moved_since_pass: set[int] = set()
         self._state_before: dict[int, Digests] = {}
-        self._outside_model: dict[int, int] = {}
+        self._outside_model: dict[int, Digest] = {}
         self._gradients_by_hand: Digests | None = None
+        self._unwritten: list[Callable[[], Update]] = []
+        self._pid = os.getpid()
 
     def pass_begins(self, parameters: Tensors, digests: Digests) -> None:
         """With no optimizer, a step is a pass after which the parameters have changed."""
-        if self._gradients_by_hand is not None and not set(digests.values()) <= self._parameter_digests:
+        self.flush()
+        if self._gradients_by_hand is not None and not _known(digests) <= _known(self._parameter_digests):
             self._step += 1
             link.emit(Update(self._step, True, [], prints.pack({"gradients": self._gradients_by_hand})))
-        self._parameters, self._parameter_digests = parameters, set(digests.values())
+        self._parameters, self._parameter_digests = parameters, digests
         self._moved_since_pass.clear()
 
     def pass_ended(self) -> None:
@@ -40,15 +48,17 @@ class Updates:
 
     def begin(self, optimizer: Optimizer) -> None:
         in_model = set(map(id, self._parameters.values()))
-        outside = (p for p in _held(optimizer) if id(p) not in in_model and (p.requires_grad or p.grad is not None))
+        outside = [p for p in _held(optimizer) if id(p) not in in_model and (p.requires_grad or p.grad is not None)]
         self._state_before = _state(optimizer)
-        self._outside_model = {id(p): fingerprint.digest(p) for p in outside}
+        self._outside_model = dict(zip(map(id, outside), fingerprint.begin(outside), strict=True))
 
-    def end(self, optimizer: Optimizer, applied: bool) -> None:
+    def end(self, optimizer: Optimizer, skipped: SupportsFloat) -> None:
         named = {name: p for name, p in self.named(optimizer).items() if p.grad is not None}
         outside = {name: p for name, p in named.items() if name not in self._parameters}
-        rates = {id(p): float(group.get("lr") or 0) for group in optimizer.param_groups for p in group["params"]}
-        groups = {
+        rates: dict[int, float] = {}
+        for group in optimizer.param_groups:
+            rates |= dict.fromkeys(map(id, group["params"]), float(group.get("lr") or 0))
+        groups: dict[str, Digests] = {
             "held": dict.fromkeys(named, 1),
             "gradients": prints.of_tensors(prints.gradients(named)),
             "optimizer": _by_name(named, self._state_before),
@@ -62,7 +72,16 @@ class Updates:
         self._moved_in_step.update(rates)
         self._moved_since_pass.update(rates)
         self.optimizer = optimizer
-        link.emit(Update(self._step, applied, list(dict.fromkeys(rates.values()))[:8], prints.pack(groups)))
+        step, distinct_rates = self._step, list(dict.fromkeys(rates.values()))[:8]
+        self._unwritten.append(lambda: Update(step, not float(skipped), distinct_rates, prints.pack(groups)))
+        # To wait here would leave a GPU idle until the next forward pass had been queued.
+        if not any(isinstance(digest, fingerprint.Later) for digest in groups["gradients"].values()):
+            self.flush()
+
+    def flush(self) -> None:
+        unwritten, self._unwritten = self._unwritten, []
+        for update in unwritten if os.getpid() == self._pid else ():
+            link.emit(update())
 
     def named(self, optimizer: Optimizer) -> dict[str, torch.Tensor]:
         """By their names in the model, so that their order in the optimizer does not matter."""
@@ -72,6 +91,10 @@ class Updates:
 
     def state_now(self, optimizer: Optimizer) -> Digests:
         return _by_name(self.named(optimizer), _state(optimizer))
+
+
+def _known(digests: Digests) -> set[int]:
+    return set(map(int, digests.values()))
 
 
 def _held(optimizer: Optimizer) -> list[torch.Tensor]:
@@ -85,16 +108,14 @@ def _by_name(named: Tensors, state: dict[int, Digests]) -> Digests:
 def _state(optimizer: Optimizer) -> dict[int, Digests]:
     """Scalars go by value: a step count is the same whether it is held as an int or as a tensor."""
     found: dict[int, Digests] = {}
-    owners, tensors = [], []
+    scalars: dict[tuple[int, str], torch.Tensor] = {}
+    others: dict[tuple[int, str], torch.Tensor] = {}
     for parameter in _held(optimizer):
         state = optimizer.state.get(parameter, {})
-        found[id(parameter)] = own = prints.of_numbers(state)
+        found[id(parameter)] = prints.of_numbers(state)
         for key, tensor in fingerprint.tensors_in(state):
-            if not tensor.dim() and not tensor.is_complex():
-                own[key] = fingerprint.of_number(float(fingerprint.local(tensor).detach()))
-            else:
-                owners.append((own, key))
-                tensors.append(tensor)
-    for (own, key), digest in zip(owners, fingerprint.digests(tensors), strict=True):
-        own[key] = digest
+            (others if tensor.dim() or tensor.is_complex() else scalars)[id(parameter), key] = tensor
+    digests = [*fingerprint.numbers([*scalars.values()], fingerprint.of_number), *fingerprint.begin(others.values())]
+    for (owner, key), digest in zip([*scalars, *others], digests, strict=True):
+        found[owner][key] = digest
     return found

@@ -1,0 +1,1 @@
+"""Fingerprints of tensors that lie on a GPU, taken there."""
