@@ -191,6 +191,11 @@ def test_nothing_in_a_file_is_executed(read, tmp_path):
     assert not (tmp_path / "executed").exists()
 
 
+def test_a_check_starts_without_the_readers():
+    script = "import sys, samerun.cli.check; print('samerun.formats.checkpoint' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
+
+
 def test_reading_imports_neither_torch_nor_numpy(tmp_path):
     torch.save({"w": torch.rand(3), "rng": numpy.random.get_state()}, tmp_path / "file")
     script = (

@@ -1,6 +1,8 @@
 """The options of `diff`, and the cases in which it must not say `same`."""
 
+import http
 import json
+import pathlib
 import subprocess
 import sys
 
@@ -160,6 +162,43 @@ def test_rows_interleaved_as_for_rotary_embeddings(diff):
     interleaved = weight.view(2, 64, 2, 8).transpose(1, 2).reshape(256, 8)
     assert "in another order" in diff({"q": weight}, {"q": interleaved}).output
     assert "in another order" not in diff({"q": torch.tensor([1, 4])}, {"q": torch.tensor([2, 3])}).output
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        (b"th", b"he"),
+        ((b"t", b"h"), (b"h", b"e")),
+        (http.HTTPStatus.OK, http.HTTPStatus.GONE),
+        (pathlib.Path("shard-1"), pathlib.Path("shard-2")),
+        (frozenset([1, 2]), frozenset([1, 3])),
+    ],
+)
+def test_keys_that_are_no_strings_are_compared(diff, keys):
+    a, b = ({"w": torch.ones(2), "counts": {key: 5}} for key in keys)
+    assert (diff(a, a).status, diff(a, b).status) == (0, 1)
+
+
+def test_a_set_of_bytes_has_no_order(diff):
+    class Listed(list):
+        def __reduce__(self):
+            return set, (list(self),)
+
+    assert diff(*({"w": torch.ones(2), "seen": Listed(seen)} for seen in ([b"a", b"b"], [b"b", b"a"]))).status == 0
+
+
+@pytest.mark.parametrize("name", ["loader/state.json", "manifest.json", "config.json"])
+def test_json_state_anywhere_in_a_folder_is_compared(samerun, tmp_path, name):
+    for side in "ab":
+        (tmp_path / side / "loader").mkdir(parents=True)
+        torch.save({"w": torch.ones(2)}, tmp_path / side / "model.pt")
+        (tmp_path / side / name).write_text(json.dumps({"inversion": side}))
+    assert list(samerun("diff", tmp_path / "a", tmp_path / "b").differences.values()) == ["changed"]
+
+
+def test_a_tolerance_does_not_cover_packed_floats(diff):
+    a, b = ({"w": torch.tensor([code], dtype=torch.uint8).view(torch.float4_e2m1fn_x2)} for code in (0xF6, 0xF7))
+    assert diff(a, b, "--rtol=0.01").status == 1
 
 
 def test_a_changed_credential_is_not_shown(diff):

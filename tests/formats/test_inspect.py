@@ -219,6 +219,8 @@ def test_a_jobs_own_counter_may_disagree_with_only_a_warning(inspect_changed):
         {"hub_token": "Zq7" * 4},
         {"env": {"WANDB_API_KEY": "Zq7" * 13}},
         {"database": "postgres://user:Zq7Zq7@host/runs"},
+        {"headers": ["Bearer " + "Zq7" * 9]},
+        {"remote": {"access-key": "Zq7" * 4}},
         {"blob": b"key=AKIA" + b"Z" * 16},
         {"hf_" + "Zq7" * 12: "hf_" + "Zq7" * 12},
     ],
@@ -227,6 +229,12 @@ def test_credentials_are_named_and_never_printed(inspect_changed, config):
     run = inspect_changed("plain.pt", lambda state: state.update(config))
     assert (run.status, run.slugs, run.report["integrity"]) == (1, {"credential"}, "unverified")
     assert "Zq7" not in run.output + json.dumps(run.report)
+
+
+def test_random_bytes_and_plain_names_are_no_credentials(inspect_changed):
+    packed = torch.tensor(list(b"\x07://\xe3\x90:\x01\xfe@"), dtype=torch.uint8)
+    config = {"packed": packed, "run_name": "sk-learn-baseline-for-comparison", "credentials": "keys/gcs.json"}
+    assert inspect_changed("plain.pt", lambda state: state.update(config)).status == 0
 
 
 def test_a_tokenizers_tokens_are_no_credentials(inspect_changed):
@@ -249,6 +257,29 @@ def test_verified_only_if_a_manifest_covers_everything(samerun, copy_of, manifes
     assert integrity(digests) == samerun("inspect", folder / "model.safetensors").report["integrity"] == "verified"
     (folder / "model.safetensors").write_bytes((folder / "model.safetensors").read_bytes()[:-4] + b"1234")
     assert integrity(digests) == "damaged"
+
+
+def test_a_manifest_as_windows_saves_it(samerun, tmp_path):
+    torch.save({"w": torch.ones(2)}, tmp_path / "model.pt")
+    (tmp_path / "SHA256SUMS").write_text(f"{'0' * 64} *model.pt\r\n", "utf-8-sig")
+    assert samerun("inspect", tmp_path).slugs == {"wrong-digest"}
+
+
+def test_only_a_models_numbered_shards_need_an_index(samerun, tmp_path):
+    for name in ("model.pt", "buffer-00000-of-00001.pt"):
+        torch.save({"w": torch.ones(2)}, tmp_path / name)
+    (tmp_path / "data-00000-of-00001.arrow").write_bytes(b"ARROW1")
+    run = samerun("inspect", tmp_path)
+    assert (run.status, run.report["files"]) == (0, 2)
+    (tmp_path / "model.pt").rename(tmp_path / "pytorch_model-00001-of-00002.bin")
+    assert samerun("inspect", tmp_path).slugs == {"missing-shard"}
+
+
+def test_a_folder_too_deep_to_be_read_is_named(samerun, tmp_path):
+    (tmp_path / "a/b/deep").mkdir(parents=True)
+    for name in ("model.pt", "a/b/deep/extra.pt"):
+        torch.save({"w": torch.ones(2)}, tmp_path / name)
+    assert samerun("inspect", tmp_path).report["notes"] == ["Not read, as more than 2 folders down: deep."]
 
 
 def test_a_folder_of_several_checkpoints_asks_which(samerun, real, copy_of):

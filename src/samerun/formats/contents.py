@@ -6,13 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from samerun.formats.checkpoint import Checkpoint
-from samerun.formats.damage import Damaged
-from samerun.formats.flatten import Scalar, flatten
-from samerun.formats.folders import dcp
-from samerun.formats.span import Span
-from samerun.formats.tensors import Tensor
-
+Scalar = bool | int | float | str | None
 LONGEST_LIST = 10_000
 OPTIMIZER_KEY = re.compile(r"(^|[./])(param_groups|exp_avg|exp_avg_sq|momentum_buffer|square_avg)([./]|$)")
 
@@ -31,6 +25,14 @@ class Contents(msgspec.Struct):
 
 def read_contents(path: Path, digest: Callable[[Tensor], int] = Tensor.digest) -> Contents:
     """Read one file or one DCP folder. Keys are dotted paths into what was saved."""
+    # Only here, so that a check starts its job before it imports the readers.
+    from samerun.formats.checkpoint import Checkpoint
+    from samerun.formats.damage import Damaged
+    from samerun.formats.flatten import flatten
+    from samerun.formats.folders import dcp
+    from samerun.formats.span import Span
+    from samerun.formats.tensors import Tensor
+
     if dcp.matches(path):
         checkpoint = dcp.read(path)
         for fault in checkpoint.faults:

@@ -36,4 +36,5 @@ STRUCT_CODES = _table(
 
 
 def is_floating(dtype: str) -> bool:
-    return dtype.startswith(("float", "bfloat", "complex"))
+    """Not of packed pairs, which are read as their bits."""
+    return dtype.startswith(("float", "bfloat", "complex")) and not dtype.endswith("_x2")

@@ -1,17 +1,19 @@
 """Turn nested state into one dictionary from dotted keys to tensors and scalars."""
 
+import itertools
 from collections.abc import Iterable
 from typing import Any
 
 import xxhash
 
+from samerun.formats.contents import Scalar
 from samerun.formats.damage import parsing, past_limit
+from samerun.formats.dtypes import ITEM_SIZES
 from samerun.formats.files.rebuild import Pending, Storage, as_span
 from samerun.formats.files.unpickle import LongText, Name, Opaque, Unordered
 from samerun.formats.span import Span
 from samerun.formats.tensors import Stored, Tensor
 
-Scalar = bool | int | float | str | None
 Leaf = Tensor | Scalar
 SCALARS = (bool, int, float, str, type(None))
 CLASS = "__class__"
@@ -19,6 +21,7 @@ ROOT = "value"
 MAX_DEPTH = 200
 MAX_KEY = 8 << 10
 MAX_TEXT = 16 << 20
+MAX_SPELLED_DEPTH, MAX_SPELLED_PARTS = 2, 32
 # A few bytes of pickle can repeat a list within a list without end.
 MAX_REPEATED = 250_000
 
@@ -105,12 +108,25 @@ class Walk:
 
 
 def label(key: Any, place: int) -> str:
-    """A key that is an object, such as a parameter in a live optimizer, is named by its place."""
-    if type(key) is str:
-        return key
-    is_plain = all(isinstance(part, SCALARS) for part in (key if type(key) is tuple else [key]))
-    return str(key) if is_plain else str(place)
+    """A key that has no value to go by, such as a parameter in a live optimizer, is named by its place."""
+    return str(key) if isinstance(key, str) else _spelled(key, MAX_SPELLED_DEPTH) or str(place)
+
+
+def _spelled(key: Any, depth: int) -> str:
+    """Scalars, bytes, and what is made of them alone: a tuple, a frozen set, an enum's member, a path."""
+    if isinstance(key, SCALARS) or type(key) is bytes:
+        return repr(key)
+    is_made = type(key) is Opaque and key.args and not (key.state or key.entries or key.items)
+    held = key.args if is_made else key
+    if not (depth and isinstance(held, tuple | Unordered) and len(held) <= MAX_SPELLED_PARTS):
+        return ""
+    parts = list(itertools.takewhile(bool, (_spelled(member, depth - 1) for member in held)))
+    if len(parts) < len(held) or sum(map(len, parts)) > MAX_KEY:
+        return ""
+    kind = key.kind.rpartition(".")[2] if is_made else ""
+    listed = ", ".join(sorted(parts) if isinstance(held, Unordered) else parts)
+    return f"{kind}({listed}{',' * (len(parts) == 1 and not kind)})"
 
 
 def _whole(dtype: str, span: Span) -> Tensor:
-    return Stored(dtype, [span.size // Tensor(dtype, ()).itemsize], span)
+    return Stored(dtype, [span.size // ITEM_SIZES[dtype]], span)

@@ -1,5 +1,8 @@
 """Open any checkpoint: a format from an entry point if one claims it, and otherwise one of our own."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -7,7 +10,7 @@ from pathlib import Path
 from samerun.errors import SamerunError
 from samerun.formats import store
 from samerun.formats.checkpoint import Checkpoint, Format
-from samerun.formats.folders.assembly import holds_only_json, read_folder
+from samerun.formats.folders.assembly import read_folder
 from samerun.formats.folders.manifests import attach_manifest
 from samerun.formats.span import Span
 
@@ -19,6 +22,19 @@ def added_formats() -> list[Format]:
     return [entry.load() for entry in entry_points(group=ENTRY_POINTS)]
 
 
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Reading makes a great many objects that all stay alive, so looking for garbage among them is wasted."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_uncollected()
 def read_checkpoint(path: Path) -> Checkpoint:
     if not path.exists():
         raise SamerunError("no-such-path", f"{path} does not exist.")
@@ -41,7 +57,7 @@ def _read_file(path: Path) -> Checkpoint:
 
 def _read_folder(path: Path) -> Checkpoint:
     checkpoint = read_folder(path)
-    if holds_only_json(checkpoint):
+    if all(file.suffix == ".json" for file in checkpoint.files) and not checkpoint.faults:
         raise SamerunError("unknown-format", f"{path} holds no checkpoint file.")
     if checkpoint.format == "folder" and len(checkpoint.state) == 1 and not checkpoint.faults:
         # A folder around one thing is that thing.

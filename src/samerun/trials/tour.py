@@ -6,7 +6,6 @@ import time
 from dataclasses import dataclass
 
 from samerun.errors import SamerunError
-from samerun.formats.inspection.describe import inspect_checkpoint
 from samerun.gate.catalogue import IMMUNE_TO_NOISE
 from samerun.gate.findings import Mismatch
 from samerun.jobs.run import Run
@@ -65,6 +64,8 @@ def take_tour(bench: Bench, control: Run) -> Tour:
 
 def _inspect(bench: Bench, first: Resume) -> None:
     """What `samerun inspect` finds wrong with a checkpoint is worth knowing, but only a resume can fail it."""
+    from samerun.formats.inspection.describe import inspect_checkpoint  # Only here: it is slow to import.
+
     point, tree = first.point, bench.workspace.tree
     tree.restore(point.snapshot)
     with contextlib.suppress(SamerunError):  # A format of the job's own.

@@ -20,7 +20,7 @@ from samerun.formats.parts import Part
 from samerun.formats.tensors import Shape, Tensor
 
 # Where and with what a run was made, which says nothing of its state.
-PROVENANCE = re.compile(r"(_dir|_path|run_name|version)$")
+PROVENANCE = re.compile(r"(_dir|_path|run_name|[._]version)$")
 
 
 def mapped(state: State, key_map: Mapping[str, str]) -> State:

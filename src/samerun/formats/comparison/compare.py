@@ -8,10 +8,10 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from pathlib import Path
 
+from samerun.credentials import redacted, shown
 from samerun.formats.comparison import alignment, ties
 from samerun.formats.comparison.differences import Comparison, Difference, Kind, Tolerance, Verdict
 from samerun.formats.comparison.equality import Pair, equal, unequal_keys
-from samerun.formats.credentials import redacted, shown
 from samerun.formats.flatten import Leaf
 from samerun.formats.logical import STATE_KEY, State, logical_state, plain
 from samerun.formats.parts import Part

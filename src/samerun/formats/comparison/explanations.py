@@ -10,7 +10,7 @@ import numpy
 from samerun.formats import views
 from samerun.formats.comparison.differences import Difference, Kind, Tolerance
 from samerun.formats.comparison.equality import equal, paired_blocks
-from samerun.formats.dtypes import is_floating
+from samerun.formats.dtypes import ITEM_SIZES, is_floating
 from samerun.formats.numbers import PRECISIONS, Array, bits, decode, is_rounding
 from samerun.formats.span import BLOCK
 from samerun.formats.tensors import Tensor, c_strides
@@ -111,7 +111,7 @@ def _rounds(original: Tensor, rounded: Tensor, dtype: str) -> bool:
 
 def _cast(key: str, a: Tensor, b: Tensor, found: Measure, amount: str) -> Difference | None:
     if a.dtype == b.dtype:
-        narrower = [dtype for dtype in PRECISIONS if Tensor(dtype, ()).itemsize < a.itemsize]
+        narrower = [dtype for dtype in PRECISIONS if ITEM_SIZES[dtype] < a.itemsize]
         if a.itemsize > 2 and any(b.read(0, min(b.count, 64))[:: b.itemsize]):
             return None  # a rounded number's lowest byte is zero
         # Any small number rounds to zero, and one or two may round to each other by chance.

@@ -71,7 +71,8 @@ class Unpickler:
 
     def load(self) -> tuple[Any, Span]:
         """The pickled value, and the bytes after it."""
-        window, refill_at, at, stop = b"", -1, 0, pickle.STOP[0]
+        window, refill_at, at, memo = b"", -1, 0, self.memo
+        stop, memoize, get = pickle.STOP + pickle.MEMOIZE + pickle.BINGET
         while True:
             if at > refill_at:
                 self.base += at
@@ -81,6 +82,15 @@ class Unpickler:
                 if not window:
                     raise EOFError
             code = window[at]
+            # Half of all instructions are these two, so they skip the table.
+            if code == memoize:
+                memo[len(memo)] = self.stack[-1]
+                at += 1
+                continue
+            if code == get and at < refill_at:
+                self.stack.append(memo[window[at + 1]])
+                at += 2
+                continue
             action, width, unpack = OPCODES[code]
             if not width:
                 if code == stop:
@@ -196,7 +206,6 @@ def _opcodes() -> list[tuple[Any, int, Any]]:
         "BINPUT:B LONG_BINPUT:I": u.put,
         "BINGET:B LONG_BINGET:I": lambda self, slot: self.stack.append(self.memo[slot]),
         "EXT1:B EXT2:H EXT4:i": lambda self, code: self.name("copyreg", f"extension_{code}"),
-        "MEMOIZE": lambda self: self.put(len(self.memo)),
         "NONE": lambda self: self.stack.append(None),
         "NEWTRUE": lambda self: self.stack.append(True),
         "NEWFALSE": lambda self: self.stack.append(False),

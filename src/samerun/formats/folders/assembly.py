@@ -10,7 +10,7 @@ from samerun.formats.checkpoint import Checkpoint, Finding
 from samerun.formats.damage import Damaged, parsing
 from samerun.formats.files.dispatch import read_json, recognise
 from samerun.formats.folders import dcp, zero
-from samerun.formats.folders.manifests import MANIFESTS
+from samerun.formats.folders.manifests import is_manifest
 from samerun.formats.span import Span
 
 MAX_DEPTH = 2
@@ -26,7 +26,7 @@ TENSOR_FILE = re.compile(
     r".*(\.(pth?|ckpt|safetensors|pkl|np[yz])|(model|optimizer|scheduler|args).*\.bin)(\.(gz|bz2|xz))?$"
 )
 STATE_JSON = re.compile(r"(?!tokenizer\.|vocab|special_tokens|added_tokens|.*(results|logs?)\.).*\.json$")
-SHARD = re.compile(r"(.+)-\d{5}-of-(\d{5})(\.\w+)$")
+SHARD = re.compile(r"(.*model.*)-\d{5}-of-\d{5}(\.bin|\.safetensors)$")
 NOT_A_PART = re.compile(rf"{SHARD.pattern}|.*\.(distcp|index\.json)$")
 ONE_OF_SEVERAL = re.compile(r"(?<!custom_)(checkpoint|ckpt|step|epoch|iter|version)[-_=]?\d|^(best|last)\b")
 
@@ -49,20 +49,18 @@ def read_folder(folder: Path, depth: int = 0) -> Checkpoint:
         raise SamerunError("several-checkpoints", problem, "Name one of them.")
     for path in rest:
         with checkpoint.noting_damage():
-            if path.is_dir() and depth < MAX_DEPTH:
-                _add_folder(checkpoint, path, depth, has_weights)
-            elif not path.is_dir() and path.name not in MANIFESTS:
+            if not path.is_dir():
                 _add_file(checkpoint, path)
+            elif depth < MAX_DEPTH:
+                _add_folder(checkpoint, path, depth, has_weights)
+            else:
+                checkpoint.notes.append(f"Not read, as more than {MAX_DEPTH} folders down: {path.name}.")
     if checkpoint.format == "folder":
         checkpoint.format = next((kind for name, kind in FRAMEWORKS.items() if name in names), "folder")
         checkpoint.faults += _missing_parts(
             checkpoint, folder, names, has_weights or any(map(_is_weights, checkpoint.files))
         )
     return checkpoint
-
-
-def holds_only_json(checkpoint: Checkpoint) -> bool:
-    return all(file.suffix == ".json" for file in checkpoint.files) and not checkpoint.faults
 
 
 def _is_weights(path: Path) -> bool:
@@ -104,6 +102,8 @@ def _add(checkpoint: Checkpoint, name: str, state: Any) -> None:
 
 
 def _add_file(checkpoint: Checkpoint, path: Path) -> None:
+    if is_manifest(path):
+        return
     if STATE_JSON.match(path.name):
         _add(checkpoint, path.name, read_json(checkpoint.open(path.parent, path.name)))
     elif TENSOR_FILE.match(path.name) or (path.is_file() and _is_checkpoint(Span.of_file(path))):
@@ -125,9 +125,8 @@ def _add_folder(checkpoint: Checkpoint, path: Path, depth: int, has_weights: boo
             raise
         checkpoint.notes.append(f"Not read, as other checkpoints: {path.name}.")
         return
-    if holds_only_json(inner):
-        return
-    _add(checkpoint, path.name, inner.state)
+    if inner.files:
+        _add(checkpoint, path.name, inner.state)
     checkpoint.notes += inner.notes
     checkpoint.faults += inner.faults
     checkpoint.files += inner.files
@@ -151,7 +150,7 @@ def _read_indexes(checkpoint: Checkpoint, folder: Path, names: set[str]) -> None
         _add(checkpoint, index.removesuffix(".index.json"), tensors)
     read = {file.name for file in checkpoint.files}
     for shard in filter(None, map(SHARD.match, sorted(names - read))):
-        if f"{shard[1]}{shard[3]}.index.json" in indexes or shard[1] + shard[3] in names:
+        if f"{shard[1]}{shard[2]}.index.json" in indexes or shard[1] + shard[2] in names:
             checkpoint.notes.append(f"{shard[0]} is in no index, and was not read.")
         else:
             raise Damaged("missing-shard", f"{shard[0]} is a shard, but its index is missing.")

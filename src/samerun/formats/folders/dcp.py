@@ -11,6 +11,7 @@ from typing import Any
 from samerun.errors import SamerunError
 from samerun.formats.checkpoint import Checkpoint, Finding, mixed_steps
 from samerun.formats.damage import Damaged, Malformed, parsing, text
+from samerun.formats.folders.pieces import Pieces
 from samerun.formats.span import Span
 from samerun.formats.tensors import Joined, Shape, Tensor, Tiled, sizes
 
@@ -32,7 +33,7 @@ def read(path: Path) -> Checkpoint:
         for key, entry in metadata["state_dict_metadata"].items():
             with checkpoint.noting_damage():
                 is_tensor = entry.kind.endswith(".TensorStorageMetadata")
-                value = shards.tensor(key, entry.state) if is_tensor else shards.load(key, None)
+                value = shards.tensor(key, entry.state) if is_tensor else shards.load(key)
                 _place(checkpoint.state, key_paths.get(key) or [text(key)], value)
                 if key.endswith(".step") and is_tensor and not value.shape:
                     step_counts[places[key, ()]["relative_path"]].append(value.item())
@@ -64,7 +65,7 @@ def _piece_key(index: dict[str, Any]) -> tuple[str, Shape | None]:
 
 class Shards:
     def __init__(self, checkpoint: Checkpoint, folder: Path, places: dict[Any, dict[str, Any]]) -> None:
-        self.checkpoint, self.places = checkpoint, places
+        self.places, self.pieces = places, Pieces(checkpoint)
         self.open = cache(lambda name: checkpoint.open(folder, name))
         self.load_file = cache(lambda name: checkpoint.load_part(self.open(name)))
         self.ends: dict[str, int] = {}
@@ -73,7 +74,7 @@ class Shards:
             self.ends[name] = max(self.ends.get(name, 0), end)
         self.is_safetensors = cache(lambda name: self.open(name).read(8, 1) == b"{")
 
-    def load(self, key: str, corner: Shape | None) -> Any:
+    def load(self, key: str, corner: Shape | None = None, extent: Shape | None = None) -> Any:
         place = self.places.get((key, corner))
         if place is None:
             raise Damaged("missing-shard", f"The index does not say where a piece of {key} is.")
@@ -84,7 +85,7 @@ class Shards:
             return self.load_file(name)[key]
         # Measured against the end of the whole shard, so that a cut is one fault and not one a tensor.
         shard: Span = self.open(name).part(0, self.ends[name])
-        return self.checkpoint.load_part(shard.part(place["offset"], place["length"]))
+        return self.pieces.load(shard.part(place["offset"], place["length"]), extent)
 
     def tensor(self, key: str, entry: dict[str, Any]) -> Tensor:
         properties, shape = entry["properties"].state, sizes(entry["size"])
@@ -92,7 +93,7 @@ class Shards:
         chunks = ((sizes(chunk.state["offsets"]), sizes(chunk.state["sizes"])) for chunk in entry["chunks"])
         pieces = sorted(piece for piece in chunks if math.prod(piece[1]))
         _check_cover(key, shape, pieces)
-        tiles = [(corner, self.load(key, corner)) for corner, _ in pieces]
+        tiles = [(corner, self.load(key, corner, extent)) for corner, extent in pieces]
         for (_, tile), (_, extent) in zip(tiles, pieces, strict=True):
             if not isinstance(tile, Tensor) or (tile.dtype, tile.shape) != (dtype, extent):
                 raise Damaged("wrong-shard", f"A piece of {key} is not the tensor that the index describes.")

@@ -44,12 +44,17 @@ def attach_manifest(checkpoint: Checkpoint, path: Path) -> None:
         checkpoint.unlisted = sorted({str(file.relative_to(folder)) for file in checkpoint.files} - digests.keys())
 
 
+def is_manifest(path: Path) -> bool:
+    """A job may keep its own state under such a name."""
+    return path.name in MANIFESTS and path.is_file() and bool(_read_digests(Span.of_file(path), path.name))
+
+
 def _read_digests(span: Span, own_name: str) -> dict[str, str]:
     with parsing(span.name, "manifest"):
         if span.name.endswith(".json"):
             pairs = list(_in_json(read_json(span), ""))
         else:
-            lines = LINE.findall(span.read(0, MAX_JSON).decode(errors="replace"))
+            lines = LINE.findall(span.read(0, MAX_JSON).decode("utf-8-sig", "replace"))
             pairs = [(name or own_name, digest) for digest, name in lines]
     return {name.removeprefix("./"): digest for name, digest in pairs if name not in MANIFESTS}
 

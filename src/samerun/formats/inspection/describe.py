@@ -9,11 +9,12 @@ from typing import Literal
 
 import msgspec
 
+from samerun.credentials import credential_in, redacted
 from samerun.errors import Exit
 from samerun.formats.checkpoint import Checkpoint, Finding
-from samerun.formats.credentials import credential_in, redacted
+from samerun.formats.contents import Scalar
 from samerun.formats.damage import Damaged
-from samerun.formats.flatten import CLASS, Leaf, Scalar, flatten
+from samerun.formats.flatten import CLASS, Leaf, flatten
 from samerun.formats.folders.assembly import TRAINER
 from samerun.formats.inspection import integrity
 from samerun.formats.inspection.progress import read_progress, step_findings

@@ -5,8 +5,8 @@ import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
+from samerun.credentials import credential_in
 from samerun.formats.checkpoint import Finding
-from samerun.formats.credentials import credential_in
 from samerun.formats.dtypes import is_floating
 from samerun.formats.files.reading import Checksum
 from samerun.formats.flatten import Leaf

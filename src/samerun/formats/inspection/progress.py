@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from samerun.formats.checkpoint import Finding, mixed_steps
+from samerun.formats.folders.assembly import TRAINER
 from samerun.formats.logical import State, plain
 from samerun.formats.parts import Part
 
@@ -70,6 +71,6 @@ def step_findings(state: State, kind: str, ranks: int) -> Iterator[tuple[Finding
     if scheduled is not None and not may_lag and "scheduler.patience" not in state:
         # Trainer steps its scheduler with each update. Others may do so once an epoch, and so lag.
         is_ahead = scheduled > updated * ranks + (kind != "Accelerate")
-        if scheduled != updated if kind == "Hugging Face Trainer" else is_ahead:
-            is_fault = kind in ("Hugging Face Trainer", "Accelerate", "folder")
+        if scheduled != updated if kind == TRAINER else is_ahead:
+            is_fault = kind in (TRAINER, "Accelerate", "folder")
             yield mixed_steps({"the scheduler": scheduled, "the optimizer": updated}), is_fault
