@@ -5,6 +5,7 @@ import importlib
 # Not typing's own: every Python process of a job imports this module, and typing is slow to import.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from samerun import ledger as ledger
     from samerun.api import check as check
     from samerun.errors import SamerunError as SamerunError
     from samerun.formats.comparison.compare import diff_checkpoints as diff_checkpoints
@@ -34,6 +35,8 @@ __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> object:
+    if name == "ledger":
+        return importlib.import_module("samerun.ledger")
     if name not in _HOMES:
         raise AttributeError(f"module 'samerun' has no attribute {name!r}")
     return getattr(importlib.import_module(_HOMES[name]), name)

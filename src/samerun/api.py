@@ -49,10 +49,18 @@ def make_job(
     cwd: str | os.PathLike[str] = ".",
 ) -> Job:
     outputs = tuple(Path(path).expanduser() for path in output)
-    return Job(_words(command), _words(resume), _words(resume_command), checkpoint, outputs, save_every, Path(cwd))
+    return Job(
+        split_words(command),
+        split_words(resume),
+        split_words(resume_command),
+        checkpoint,
+        outputs,
+        save_every,
+        Path(cwd),
+    )
 
 
-def _words(words: Words) -> tuple[str, ...]:
+def split_words(words: Words) -> tuple[str, ...]:
     try:
         return tuple(shlex.split(words) if isinstance(words, str) else (os.fspath(word) for word in words))
     except ValueError as error:

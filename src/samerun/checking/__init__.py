@@ -41,13 +41,28 @@ def run_check(job: Job, settings: Settings, progress: Progress) -> Result:
     started = time.monotonic()
     with Workspace(job) as workspace:
         try:
-            judgement = _judge(Bench(workspace, settings, progress))
-            result = judgement.result()
-            if settings.repair and result.verdict == "diverged":
-                result.repair = _repair(judgement)
+            result = (_compare_samples if settings.compare == "samples" else _compare_bits)(
+                workspace, settings, progress
+            )
         finally:
             kept = keep(workspace)
-    result.advice, result.logs, result.seconds = judgement.advice, kept, round(time.monotonic() - started, 2)
+    result.logs, result.seconds = kept, round(time.monotonic() - started, 2)
+    return result
+
+
+def _compare_samples(workspace: Workspace, settings: Settings, progress: Progress) -> Result:
+    from samerun.checking.samples import check_samples
+    from samerun.trials.samples.bench import SampleBench
+
+    return check_samples(SampleBench(workspace, settings, progress))
+
+
+def _compare_bits(workspace: Workspace, settings: Settings, progress: Progress) -> Result:
+    judgement = _judge(Bench(workspace, settings, progress))
+    result = judgement.result()
+    if settings.repair and result.verdict == "diverged":
+        result.repair = _repair(judgement)
+    result.advice = judgement.advice
     return result
 
 

@@ -3,6 +3,7 @@ from typing import Any
 
 import click
 
+from samerun.api import split_words
 from samerun.checking import run_check
 from samerun.cli._job import POSITIVE, job_options
 from samerun.cli._reporting import FILE, reporting
@@ -17,6 +18,15 @@ MILD = ("reproducibility", "rng.torch", "rng.python", "rng.numpy", "rng.generato
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @job_options
+@click.option(
+    "--compare",
+    type=click.Choice(["bitwise", "samples"]),
+    default=Settings.compare,
+    help="samples: ask only that the same samples are trained on, in any order.",
+)
+@click.option("--kills", type=click.IntRange(1), default=Settings.kills, metavar="N", help="Samples: kills in a row.")
+@click.option("--max-lag", type=click.IntRange(0), metavar="N", help="Samples: how many versions old one may be.")
+@click.option("--no-save", default="", metavar="'WORDS'", help="Samples: words for a run that never saves.")
 @click.option("--at", multiple=True, type=click.IntRange(0), metavar="STEP", help="Resume only from this step's save.")
 @click.option("--tolerance", type=POSITIVE, metavar="R", help="Judge a noisy job by this relative difference.")
 @click.option("--repeats", type=click.IntRange(3), metavar="N", help="Judge a noisy job by the spread of N resumes.")
@@ -36,7 +46,7 @@ MILD = ("reproducibility", "rng.torch", "rng.python", "rng.numpy", "rng.generato
 @click.option("--advisor-payload", type=FILE, help="Write the exact request that an advisor gets.")
 @click.option("--verbose", "-v", is_flag=True, help="List every check.")
 @reporting
-def command(job: Job, verbose: bool, **settings: Any) -> tuple[Result, Callable[[], str]]:
+def command(job: Job, verbose: bool, no_save: str, **settings: Any) -> tuple[Result, Callable[[], str]]:
     """Run COMMAND, kill it, resume it, and say whether it is the same run.
 
     {dir} in a word or in a config file is an empty scratch folder:
@@ -46,5 +56,5 @@ def command(job: Job, verbose: bool, **settings: Any) -> tuple[Result, Callable[
         samerun check --resume '--ckpt {checkpoint}' -- python train.py
     """
     with ProgressLine() as progress:
-        result = run_check(job, Settings(**settings), progress)
+        result = run_check(job, Settings(no_save=split_words(no_save), **settings), progress)
     return result, lambda: render(result, verbose)

@@ -10,6 +10,7 @@ from samerun.probe import events
 from samerun.probe.events import Evaluation, FileUse, Pass, Update
 
 _decode = msgspec.msgpack.Decoder(events.AnyEvent).decode
+_LEDGER_PASS = Pass({}, 0.0, b"", [], None, -1, [], [])
 
 
 @dataclass
@@ -43,6 +44,9 @@ class Process:
             self.final = event
         else:
             self.others.append(event)
+            if type(event) is events.LedgerCall and event.verb == "trained":
+                self.add(_LEDGER_PASS)
+                self.add(Update(self.steps + 1, True, [], {}))
 
     def steps_before(self, index: int) -> int:
         return self._steps_before[index] if index < len(self.passes) else self.steps

@@ -109,6 +109,22 @@ class Note(Event):
     text: str
 
 
+LedgerVerb = Literal["issued", "ready", "trained", "dropped", "restored", "wrote", "misused"]
+
+
+class LedgerCall(Event):
+    """A call of `samerun.ledger`, or a write among them. One of `trained` stands for a pass and its update."""
+
+    verb: LedgerVerb
+    ids: list[int | str]
+    version: int | None
+    text: str | None
+    """The reason for a drop, the path written, or what was wrong with the call."""
+    at: int
+    """On the host's monotonic clock."""
+    thread: int
+
+
 class Surveyed(Struct):
     slot: Slot
     digest: int
@@ -167,7 +183,7 @@ class Watched(Event):
 
 AnyEvent = (
     Names | Hello | Pass | Update | Evaluation | Final | FileUse | Crash | Note | Survey | Lines | Compared | Watched
-)
+) | LedgerCall
 
 GO, SURVEY = b"g", b"s"
 """What the supervisor may answer when a process reports a pass."""

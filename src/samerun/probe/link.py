@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from samerun.probe import RUN_VARIABLE, files, stack
-from samerun.probe.events import GO, Crash, Event, FileUse, Names, Note
+from samerun.probe.events import GO, Crash, Event, FileUse, Hello, Names, Note, Pass, Update
 from samerun.probe.plan import Plan
 
 MAX_READS = 2000
@@ -21,6 +21,8 @@ MAX_MESSAGE = 300
 class Link:
     def __init__(self) -> None:
         self.plan = Plan()
+        self.muted = False
+        """Once a job's steps are its ledger's, its backward passes are not recorded."""
         self._folder = ""
         self._reset()
 
@@ -46,10 +48,18 @@ class Link:
         self._reset()
         self.trainer = 0
 
-    def emit(self, event: Event) -> None:
+    def share_trace(self, rank: int) -> None:
+        """From here on, write in one order with every other process that trains as this rank."""
+        self._file = self._open_trace(-1 - rank)
+
+    def _open_trace(self, number: int) -> int:
+        return os.open(os.path.join(self._folder, f"{number}.trace"), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+
+    def emit(self, event: Event, even_if_muted: bool = False) -> None:
+        if self.muted and not even_if_muted and type(event) in (Hello, Pass, Update):
+            return
         if self._file is None:
-            path = os.path.join(self._folder, f"{os.getpid()}.trace")
-            self._file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+            self._file = self._open_trace(os.getpid())
         payload = msgspec.msgpack.encode(event)
         os.write(self._file, len(payload).to_bytes(4) + payload)
 
@@ -65,8 +75,10 @@ class Link:
             os._exit(2)
         self.emit(Note("blind", type(error).__name__))
 
-    def pause(self, survey: Callable[[], None]) -> None:
+    def pause(self, survey: Callable[[], None], even_if_muted: bool = False) -> None:
         """Count a pass, and wait while the supervisor looks at the job's files. It may kill us here."""
+        if self.muted and not even_if_muted:
+            return
         self.passes, self.wrote = self.passes + 1, False
         if self._socket is None:
             self._socket = socket.socket(socket.AF_UNIX)

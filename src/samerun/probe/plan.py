@@ -77,6 +77,15 @@ class Receive(Struct, tag=True):
     replay: bool = False
 
 
+class Sampling(Struct):
+    """In a check of samples."""
+
+    number: int
+    """Of the run, to vary its timing by. The control's is 0."""
+    by_ledger: bool
+    """Whether the job is already known to call the ledger."""
+
+
 class Plan(Struct):
     version: int = 1
     writable: list[str] = []
@@ -91,4 +100,5 @@ class Plan(Struct):
     deterministic: bool = False
     sample_weights: bool = False
     survey_first: bool = False
+    samples: Sampling | None = None
     experiment: Scout | Donate | Receive | None = None

@@ -177,7 +177,7 @@ def _fork_on_request(listener: socket.socket, start: Environment) -> None:
             child = os.fork()
             if not child:
                 break
-            _wait_for(child, client)
+            _wait_for(child, client, listener)
         for stream in streams:
             os.close(stream)
         client.close()
@@ -192,11 +192,13 @@ def _fork_on_request(listener: socket.socket, start: Environment) -> None:
     os.environ.update(environment)
 
 
-def _wait_for(child: int, client: socket.socket) -> None:
+def _wait_for(child: int, client: socket.socket, listener: socket.socket) -> None:
     ended = os.pidfd_open(child)
     with contextlib.suppress(OSError):
         client.send(child.to_bytes(4))
-    if ended not in select.select([client.fileno(), ended], [], [])[0]:
+    while (ready := select.select([client.fileno(), ended, listener.fileno()], [], [])[0]) == [listener.fileno()]:
+        listener.accept()[0].close()  # Another process of the same program, which the child may be waiting for.
+    if ended not in ready:
         os.kill(child, signal.SIGKILL)
     status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     os.close(ended)

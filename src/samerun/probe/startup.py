@@ -27,6 +27,10 @@ def start() -> None:
             server.serve()
         link.open()
         files.listeners.append(link.note_file)
+        if link.plan.samples:
+            from samerun.probe import samples
+
+            samples.install()
         if link.plan.experiment:
             imports.after("torch", _start_experiment)
     if REPAIR_VARIABLE in os.environ:

@@ -7,8 +7,9 @@ import click
 
 from samerun.gate.catalogue import CHECKS
 from samerun.probe.actions import Action, RestoreLoader, RestoreState, ShiftCounter
+from samerun.reports import samples
 from samerun.result import Cause, Point, Result
-from samerun.text import counted, printable
+from samerun.text import counted, listed, printable
 
 MOST_POINTS = 12
 _COLOURS = {"same": "green", "diverged": "red", "inconclusive": "yellow"}
@@ -18,12 +19,14 @@ _WEIGHT = {"training": "harms the training", "reproducibility": "costs only repr
 
 def render(result: Result, every_check: bool = False) -> str:
     sections = [[_headline(result)], _row("why", result.reason) if result.reason else []]
-    if result.first_difference:
+    if result.samples:
+        sections += [_row(*row) for row in samples.rows(result.samples)]
+    elif result.first_difference:
         sections.append(_row("first", f"to differ: {result.first_difference}", _samples(result)))
     sections += [_cause(cause) for cause in result.causes]
     sections += [_diagnosis(result), _repair(result), _advice(result), _points(result), _checks(result, every_check)]
     unused = result.without_effect
-    notes = [*result.notes, *([f"Lost, with no effect so far: {_listed(unused)}."] if unused else [])]
+    notes = [*result.notes, *([f"Lost, with no effect so far: {listed(unused)}."] if unused else [])]
     sections.append([line for note in notes for line in _row("note", note)])
     logs = f" Logs: {result.logs}" if result.logs else ""
     logs = f" Report: {result.report}" if result.report else logs
@@ -41,12 +44,10 @@ def _row(label: str, *texts: str | None) -> list[str]:
     return [f"  {click.style(f'{label if not n else chr(32):<7}', bold=True)} {line}" for n, line in enumerate(lines)]
 
 
-def _listed(names: list[str]) -> str:
-    return ", ".join(names[:8]) + (f" and {len(names) - 8} more" if names[8:] else "")
-
-
 def _headline(result: Result) -> str:
     word = click.style(result.verdict.upper(), fg=_COLOURS[result.verdict], bold=True)
+    if result.samples and result.verdict != "inconclusive":
+        return word + samples.headline(result)
     failing = next((point for point in result.points if point.verdict == "diverged"), None)
     if failing and result.first_divergent_step is not None:
         step = result.first_divergent_step
@@ -73,7 +74,7 @@ def _samples(result: Result) -> str | None:
 
 
 def _cause(cause: Cause) -> list[str]:
-    ranks = f" on rank{'s' * (len(cause.ranks) > 1)} {_listed(list(map(str, cause.ranks)))}" if cause.ranks else ""
+    ranks = f" on rank{'s' * (len(cause.ranks) > 1)} {listed(list(map(str, cause.ranks)))}" if cause.ranks else ""
     used = f"first used{f' by {cause.first_used_by}' if cause.first_used_by else ''} at {cause.first_used_at}"
     lines = [
         *([f"created at {cause.created_at}"] if cause.created_at else []),
@@ -92,7 +93,7 @@ def _diagnosis(result: Result) -> list[str]:
     found = result.diagnosis
     if found is None:
         return []
-    ruled_out = f"Also differed, and ruled out: {_listed(found.ruled_out)}." if found.ruled_out else None
+    ruled_out = f"Also differed, and ruled out: {listed(found.ruled_out)}." if found.ruled_out else None
     if found.identical_steps is None:
         return _row("tried", found.note, ruled_out)
     first, last = found.identical_steps

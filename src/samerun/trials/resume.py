@@ -169,7 +169,7 @@ class _Judge:
         ended = f"{crashes[0].exception} at {crashes[0].where}" if crashes else f"it {how_it_ended(run)}"
         self._note("resume-exit", ended if run.ending == "failed" else None, index=self.resume.reached)
         if run.ending != "failed":
-            self._note("observed", _blind_spot(control) or _blind_spot(run) or _other_ranks(control, run), "unknown")
+            self._note("observed", blind_spot(control) or blind_spot(run) or _other_ranks(control, run), "unknown")
         shared = {p.hello.pid for p in control.trace.trainers if p.hello} & run.trace.processes.keys()
         self._note("new-process", "it has the control's process id" if shared else None, "unknown")
         blocked = [*control.trace.files("blocked"), *run.trace.files("blocked")]
@@ -196,7 +196,7 @@ class _Judge:
             ]
 
 
-def _blind_spot(run: Run) -> str | None:
+def blind_spot(run: Run) -> str | None:
     trace = run.trace
     if not trace.lead.passes:
         return f"the {run.name} ended without taking a step"

@@ -1,0 +1,1 @@
+"""Judge runs by the samples that they train on, in whatever order."""

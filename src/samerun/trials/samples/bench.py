@@ -1,0 +1,92 @@
+"""The bench and the control of a check of samples."""
+
+import dataclasses
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from samerun.errors import SamerunError
+from samerun.gate.samples.history import Call, batch_rows, calls_ledger, ledger_calls
+from samerun.jobs.run import Decision, Run
+from samerun.jobs.snapshots import Snapshot
+from samerun.probe.plan import Plan, Sampling
+from samerun.trials.bench import Bench
+from samerun.trials.control import run_control
+
+PATIENT_SECONDS = 20
+"""Only a job that ends is sure to show a loss, so the control may train for this long however many steps it takes."""
+
+_HOW = "Call samerun.ledger.issued(ids) as samples are handed out, and samerun.ledger.trained(ids) at each step."
+
+
+@dataclass
+class SampleBench(Bench):
+    by_ledger: bool = False
+    runs: int = 0
+    """Since the control."""
+    last: Run | None = None
+    _row_numbers: dict[int, int] = field(default_factory=dict)
+
+    def run(self, name: str, start: Snapshot, decide: Callable[[Run], Decision], plan: Plan, **options: Any) -> Run:
+        def patiently(run: Run) -> Decision:
+            if not self.by_ledger and _is_mixed(run):
+                return "kill"
+            if (decision := decide(run)) != "survey":
+                return decision
+            has_time = time.monotonic() - run.started < self.settings.timeout and self.settings.steps is None
+            return "go" if has_time and run.last_pass_at - run.first_pass_at < PATIENT_SECONDS else "kill"
+
+        self.runs = 0 if name == "control" else self.runs + 1
+        plan = msgspec.structs.replace(plan, survey_first=False, samples=Sampling(self.runs, self.by_ledger))
+        self.last = super().run(name, start, patiently, plan, **options)
+        was_mixed = not self.by_ledger and _is_mixed(self.last)
+        self.by_ledger |= calls_ledger(self.last.trace)
+        if was_mixed and name == "control":
+            return self.run(name, start, decide, plan, **options | {"fork": None})
+        return self.last
+
+    def calls(self, run: Run, first: int = 0) -> list[Call]:
+        if not self.by_ledger:
+            return batch_rows(run.trace, self._row_numbers, first)
+        calls = ledger_calls(run.trace)
+        if misuse := next((call.text for call in calls if call.verb == "misused"), None):
+            raise SamerunError("bad-ledger-call", f"The job misused {misuse}.", "See docs/rl.md.")
+        return calls
+
+    def control(self) -> Run:
+        try:
+            return run_control(self)
+        except SamerunError as error:
+            if self.last is None or error.slug not in ("no-steps", "no-checkpoint", "hung"):
+                raise
+            self.calls(self.last)
+            if self.last.trace.lead.passes or (error.slug == "hung" and not self.by_ledger):
+                raise
+            problem = "The job made no ledger call, and took no PyTorch step whose batch could be judged instead."
+            if self.by_ledger:
+                problem = "The job calls the ledger, but never ledger.trained."
+            raise SamerunError("no-samples", problem, f"{self.last.log_tail()}\n{_HOW}") from error
+
+    def without_saves(self, passes: int | None) -> Run:
+        """The job with the words that keep it from saving, to its end or for this many passes."""
+        workspace, job = self.workspace, self.workspace.job
+        workspace.job = dataclasses.replace(job, command=(*job.command, *self.settings.no_save), save_every=None)
+        try:
+            return self.run(
+                "run without saves",
+                workspace.tree.base,
+                lambda run: "kill" if run.index + 1 == passes else "go",
+                Plan(),
+                fork="use",
+            )
+        finally:
+            workspace.job = job
+
+
+def _is_mixed(run: Run) -> bool:
+    """Whether a backward pass was recorded before the job's first ledger call showed that none should be."""
+    has_passes = any(process.passes for pid, process in run.trace.processes.items() if pid > 0)
+    return has_passes and calls_ledger(run.trace)

@@ -1,0 +1,175 @@
+"""Lines of resumes: from one of the control's checkpoints, through any number of kills, to the end."""
+
+import dataclasses
+import time
+from dataclasses import dataclass, field
+
+from samerun.errors import SamerunError
+from samerun.gate.alignment import align
+from samerun.gate.samples.account import Account
+from samerun.gate.samples.compare import Ending, Outcome, compare
+from samerun.gate.samples.history import Leg, background_cut
+from samerun.jobs.run import Decision, Run
+from samerun.probe.events import LedgerCall
+from samerun.probe.plan import Plan
+from samerun.settings import Settings
+from samerun.trials import points as choice
+from samerun.trials.control import STEPS_AFTER_SAVE, how_it_ended
+from samerun.trials.points import Candidate, Point
+from samerun.trials.samples.bench import SampleBench
+from samerun.trials.tour import EXTRA_SECONDS, LEAST_POINTS, MOST_CANDIDATES, USAGE_ERRORS
+
+LEAST_PATIENCE_SECONDS = 30
+"""A resume may wait for ever for a sample that it lost. Unless --timeout says otherwise, it gets this or longer."""
+MOST_ROLLED_BACK = 64
+
+
+@dataclass
+class Line:
+    points: list[Point]
+    """What each resume began from. The first is the control's; the others are of the runs that were killed."""
+    legs: list[Leg]
+    """The control's, and then one for each resume."""
+    runs: list[Run]
+    account: Account = field(default_factory=Account)
+    outcome: Outcome = field(default_factory=Outcome)
+    ending: Ending = "interrupted"
+
+    @property
+    def kills(self) -> int:
+        return sum(bool(run.killed) for run in self.runs[1:-1])
+
+    @property
+    def fails(self) -> bool:
+        return bool(self.outcome.faults) or self.runs[-1].ending == "failed"
+
+
+class Tour:
+    def __init__(self, bench: SampleBench, control: Run, leg: Leg, due: Account) -> None:
+        self.bench, self.control, self.leg, self.due = bench, control, leg, due
+        self.lines: list[Line] = []
+        self.offered: list[Point] = []
+        self.candidate = Candidate("", False)
+        if bench.settings.timeout == Settings.timeout:
+            patience = min(max(LEAST_PATIENCE_SECONDS, 5 * control.seconds), Settings.timeout)
+            bench.settings = dataclasses.replace(bench.settings, timeout=patience)
+
+    def take(self) -> None:
+        line = self._find_checkpoint()
+        while line.runs[-1].ending == "killed" and len(line.points) <= self.bench.settings.kills:
+            line = self._resume(line, self._after_kill(line), kill=len(line.points) < self.bench.settings.kills)
+        self._judge(line)
+        if line.fails and len(line.points) > 1:  # One resume is easier to understand, if it shows a fault too.
+            self._judge(self._resume(self._start(), line.points[0]))
+        started = time.monotonic()
+        wanted = self._wanted(self.offered)
+        at = self.bench.settings.at
+        for point in choice.in_order_of_interest(wanted)[1 : None if at else 2 * LEAST_POINTS]:
+            is_late = not at and point is not wanted[-1] and time.monotonic() - started > EXTRA_SECONDS / 2
+            if any(one.fails or one.runs[-1].ending == "hung" for one in self.lines):
+                break
+            if not is_late:
+                self._judge(self._resume(self._start(), point))
+
+    def _start(self) -> Line:
+        return Line([], [self.leg], [self.control])
+
+    def _wanted(self, points: list[Point]) -> list[Point]:
+        return [point for point in points if point.step in self.bench.settings.at or not self.bench.settings.at]
+
+    def _find_checkpoint(self) -> Line:
+        """The checkpoint is what a resume reads. A file that changes at every step is likelier a log."""
+        bench = self.bench
+        offers = [(one, choice.points_of(bench, self.control, one)) for one in choice.candidates(bench, self.control)]
+        if not bench.workspace.resumes_by_name():
+            offers.sort(key=lambda offer: (offer[0].merit, -len(offer[1])), reverse=True)
+        tried = []
+        for self.candidate, self.offered in [offer for offer in offers if self._wanted(offer[1])][:MOST_CANDIDATES]:
+            point = self._wanted(self.offered)[0]
+            line = self._resume(self._start(), point, kill=True)
+            if line.runs[-1].trace.lead.passes and not line.runs[-1].read.isdisjoint(point.files):
+                return line
+            tried.append((self.candidate, self.offered, line))
+        if not tried:
+            saved = ", ".join(str(point.step) for point in next((points for _, points in offers if points), []))
+            if saved:
+                raise SamerunError(
+                    "no-such-point", "No checkpoint is of a step given to --at.", f"It saved at: {saved}."
+                )
+            raise SamerunError("no-checkpoint", "No step follows the job's checkpoint.", "Raise --steps.")
+        self.candidate, self.offered, line = tried[0]
+        if (run := line.runs[-1]).status in USAGE_ERRORS and not run.read:
+            problem = f"The command to resume {how_it_ended(run)} before it read any checkpoint."
+            raise SamerunError("bad-resume-command", problem, f"{run.log_tail()}\nCheck the words given to --resume.")
+        return line
+
+    def _resume(self, line: Line, point: Point, kill: bool = False) -> Line:
+        workspace, saver = self.bench.workspace, line.legs[-1]
+        step = self.control.trace.lead.step_of(point.index + saver.offset) - 1
+        written = [name for name in workspace.tree.written(point.snapshot) if point.snapshot[name].kind == "file"]
+        run = self.bench.run(
+            f"resume from step {step}" + (f" after kill {len(line.points)}" if line.points else ""),
+            point.snapshot,
+            lambda run: self._decide(run, line, point, kill),
+            Plan(checkpoint_files=[str(workspace.files / name) for name in written]),
+            fork="use",
+            values={"checkpoint": str(workspace.files / point.checkpoint), "step": str(step)},
+        )
+        cut, first = self._cut(line, point, run)
+        leg = Leg(run.name, self.bench.calls(run, first), saver.offset + cut - first)
+        return Line([*line.points, point], [*line.legs[:-1], saver.until(cut), leg], [*line.runs, run])
+
+    def _cut(self, line: Line, point: Point, run: Run) -> tuple[int, int]:
+        """The saver's pass that a resume took up from, and the resume's own that stands for it."""
+        bench, saver = self.bench, line.runs[-1]
+        if not bench.by_ledger:
+            reads = (use for use in run.trace.lead.files if bench.workspace.name_of(use.path) in point.files)
+            loaded_at = next((use.passes for use in reads if use.action == "read"), 0)
+            found = align(saver.trace.lead, run.trace.lead, point.index, loaded_at, point.save.in_background)
+            has_started_over = saver is self.control and not found.start
+            return point.index if has_started_over else found.start, found.skipped
+        trainers = {call.thread for call in saver.trace.lead.all(LedgerCall) if call.verb == "trained"}
+        if not point.index or not (point.save.in_background or len(trainers) > 1):
+            return point.index, 0
+        earlier = [save.index for save in saver.saves if self.candidate.found_in(bench, save)]
+        earliest = max(1, point.index - MOST_ROLLED_BACK, *(index + 1 for index in earlier if index < point.index))
+        return background_cut(line.legs[-1], point.index, earliest, bench.calls(run)), 0
+
+    def _decide(self, run: Run, line: Line, point: Point, kill: bool) -> Decision:
+        """A kill comes a step after the run's own next save, so that there is work both to keep and to roll back."""
+        control, start = self.control, point.index + line.legs[-1].offset
+        if kill:
+            saves = (save.index for save in run.saves if save.index and self.candidate.found_in(self.bench, save))
+            following = next((later.save.index for later in self.offered if later.index > start), start)
+            is_due = run.index > next(saves, following - start + STEPS_AFTER_SAVE)
+            return "kill" if is_due or start + run.index >= control.index else "go"
+        if control.ending == "finished":
+            return "kill" if run.index > 2 * control.index + 10 else "go"
+        if start + run.index < control.index:
+            return "go"
+        cut, first = self._cut(line, point, run)
+        return "kill" if line.legs[-1].offset + cut - first + run.index >= control.index else "go"
+
+    def _after_kill(self, line: Line) -> Point:
+        """The killed run's newest checkpoint, or else the one that it began from, among the files that it left."""
+        killed, began = line.runs[-1], line.points[-1]
+        for save in reversed(killed.saves):
+            if save.index and (name := self.candidate.found_in(self.bench, save)):
+                # A background writer may have moved on between the last look and the kill.
+                files = save.snapshot if save.in_background else killed.files
+                index = save.index if self.bench.by_ledger else choice.held_index(self.bench, killed, save)
+                return Point(index, 0, name, save, files, parent=began)
+        return dataclasses.replace(began, index=line.legs[-1].first, snapshot=killed.files, parent=began)
+
+    def _judge(self, line: Line) -> None:
+        run = line.runs[-1]
+        line.account = Account.of(line.legs)
+        line.ending = ending_of(self.control, run, self.due, line.account)
+        line.outcome = compare(self.due, line.account, line.ending, self.bench.settings.max_lag)
+        self.lines.append(line)
+
+
+def ending_of(reference: Run, run: Run, due: Account, got: Account) -> Ending:
+    if run.ending == "finished" and (reference.ending == "finished" or got.passes < due.passes):
+        return "finished"
+    return "stopped" if run.ending in ("killed", "finished") and got.passes == due.passes else "interrupted"
