@@ -19,6 +19,8 @@ class Account:
     """In flight at any of its checkpoints."""
     held: set[Id] = field(default_factory=set)
     """Said to be ready or restored."""
+    retaken: set[Id] = field(default_factory=set)
+    """Of `carried`, those that a resume took up too soon for it to be in a later epoch."""
     retrained: set[Id] = field(default_factory=set)
     """Restored although no longer in flight, and trained on again."""
     lags: dict[Id, int] = field(default_factory=dict)
@@ -40,6 +42,8 @@ class Account:
             account.carried.update(account.pending)
             account.missing, account.pending, account.threads = account.missing | account.pending, {}, {}
             account.declares &= not number or any(call.verb == "restored" for call in leg.calls + leg.rolled_back)
+            if number:
+                account._note_opening(legs[number - 1], leg)
             for call in leg.calls:
                 account._take(call, call.index + leg.offset)
             # A thread may pass work on before it says `issued`.
@@ -53,6 +57,14 @@ class Account:
     def level(self, one: Id) -> int:
         """How many times it has been taken up, and not lost."""
         return self.resolved(one) + (one in self.pending)
+
+    def _note_opening(self, saver: Leg, resume: Leg) -> None:
+        opening = [call for call in resume.calls if call.index <= self.longest_wait or call.verb == "restored"]
+        self.retaken.update(one for call in opening for one in self.missing.keys() & call.ids)
+        # What is issued while a save is being written may be in it.
+        racing = (call.ids for call in saver.rolled_back if call.verb == "issued" and call.index == saver.cut)
+        restored = {one for call in opening if call.verb == "restored" for one in call.ids}.difference(*racing)
+        self._revived = {one for one in restored if one in self.trained and self.issued[one] <= self.resolved(one)}
 
     def _take(self, call: Call, index: int) -> None:
         verb, ids = call.verb, call.ids
@@ -68,9 +80,7 @@ class Account:
         elif verb in ("ready", "restored"):
             self.held.update(ids)
             self.pending.update(dict.fromkeys(ids if verb == "restored" else (), index) | found)
-        if verb == "restored":
-            self._revived.update(one for one in ids if one in self.trained and one not in found)
-        elif self._revived and verb in ("trained", "dropped"):
+        if self._revived and verb in ("trained", "dropped"):
             self.retrained.update(self._revived.intersection(ids) if verb == "trained" else ())
             self._revived.difference_update(ids)
         if verb == "trained":

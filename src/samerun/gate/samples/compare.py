@@ -81,7 +81,7 @@ class _Comparison:
         """Returns what only the uninterrupted run trained on, having got further."""
         due, got, outcome = self.due, self.got, self.outcome
         short = {one for one in self.uneven if due.resolved(one) > got.level(one)}
-        not_reached = (short & self.behind).difference(got.missing)
+        not_reached = (short & self.behind).difference(got.missing, got.carried - got.retaken)
         short -= not_reached
         if self.finished:
             outcome.fault("lost", short)
@@ -107,7 +107,7 @@ class _Comparison:
             outcome.doubt("other", surplus - sure)
             surplus = sure
         # Over several epochs, a later drop of the same sample would even the count.
-        outcome.fault("repeated", (one for one in got.retrained if got.resolved(one) > got.issued[one]))
+        outcome.fault("repeated", got.retrained)
         outcome.fault("repeated", (one for one in surplus if due.level(one) or got.trained[one] > 1))
         outcome.fault("unexpected", (one for one in surplus if not due.level(one)))
         return beyond
