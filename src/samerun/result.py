@@ -102,6 +102,21 @@ class Cause(Struct, kw_only=True):
     fix: str | None = None
 
 
+class Experiment(Struct, kw_only=True):
+    """A resume with some of the control's state put back."""
+
+    name: str
+    put_back: list[str]
+    """The first few of `pieces`."""
+    pieces: int
+    identical: bool
+    step: int
+    """Through which it was identical, or at which it differed."""
+    first_difference: str | None = None
+    is_proof: bool = False
+    """Whether it put back just the causes."""
+
+
 class Diagnosis(Struct):
     """What the experiments showed, beside the causes."""
 
@@ -112,6 +127,38 @@ class Diagnosis(Struct):
     """With the causes put back."""
     ruled_out: list[str] = []
     note: str | None = None
+    trials: list[Experiment] = []
+    """The one with nothing put back, and the last of the others."""
+
+
+class Curve(Struct):
+    """The first loss of each step on the lead rank. A long one keeps the least and greatest of each stretch."""
+
+    steps: list[int]
+    losses: list[float | None]
+    """None where it is not a finite number."""
+
+
+class Course(Struct, kw_only=True):
+    """How one resume went."""
+
+    point: Point
+    curve: Curve
+    killed_in: int | None = None
+    """The step, if another resume took up the files that the kill left."""
+    first_divergent_step: int | None = None
+    first_difference: str | None = None
+    grid_start: int
+    grid: dict[str, str]
+    """For each check, a mark for each step from `grid_start`: `=` identical, `x` differs, `~` differs with no effect,
+    `?` could not be judged, `.` not compared."""
+
+
+class Timeline(Struct):
+    control: Curve
+    saves: list[int]
+    courses: list[Course]
+    """Of a few resumes, the most telling first."""
 
 
 class Repair(Struct):
@@ -120,6 +167,7 @@ class Repair(Struct):
     reason: str | None = None
     """Why none applies, or what failed in the second check."""
     file: str | None = None
+    second_check: "Result | None" = None
 
 
 class Advice(Struct):
@@ -162,6 +210,7 @@ class Result(Struct, kw_only=True):
     seconds: float = 0.0
     logs: str | None = None
     report: str | None = None
+    timeline: Timeline | None = None
 
     @property
     def exit_status(self) -> Exit:

@@ -142,6 +142,7 @@ def _verify(bench: Bench, proposal: RepairFile) -> Repair:
     second = _judge_again(dataclasses.replace(bench, settings=settings, repair=path)).result()
     if second.verdict == "same" and second.evidence == "bitwise":
         proposal.verified = True
-        return Repair(True, proposal.actions, file=logs.keep_repair(bench, repairs.to_json(proposal)))
+        file = logs.keep_repair(bench, repairs.to_json(proposal))
+        return Repair(True, proposal.actions, file=file, second_check=second)
     why = second.reason or f"{second.first_difference} still differs, at step {second.first_divergent_step}."
-    return Repair(False, proposal.actions, f"With it on, the second check did not pass: {why}")
+    return Repair(False, proposal.actions, f"With it on, the second check did not pass: {why}", second_check=second)

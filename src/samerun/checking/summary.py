@@ -2,6 +2,7 @@
 
 import itertools
 
+from samerun.checking.timeline import timeline_of
 from samerun.diagnosis.diagnose import Explanation
 from samerun.gate.catalogue import BY_EFFECT
 from samerun.gate.epochs import account
@@ -31,11 +32,12 @@ def summarise(bench: Bench, tour: Tour, explanation: Explanation, noise: noises.
     resumes = sorted(tour.resumes, key=lambda one: (one.point.index, one.point.parent is not None))
     findings = [_of_the_kill(tour), *(one.findings for one in resumes)]
     offered = {kind for point in (*tour.offered, *(one.point for one in resumes)) for kind in point.kinds}
+    to_blame = _to_blame(tour, explanation)
     result = Result(
         verdict="same",
         evidence="bitwise",
         command=list(bench.workspace.job.command),
-        checks=checks_of(findings, list(control.trace.ranks), _to_blame(tour, explanation)),
+        checks=checks_of(findings, list(control.trace.ranks), to_blame),
         points=[_point(bench, tour, one) for one in resumes],
         kinds_not_offered=[kind for kind in KINDS if kind not in offered],
         causes=explanation.causes,
@@ -47,6 +49,7 @@ def summarise(bench: Bench, tour: Tour, explanation: Explanation, noise: noises.
         control_finished=control.ending == "finished",
         kills=sum(one.point.parent is not None for one in resumes),
     )
+    result.timeline = timeline_of(tour, list(zip(resumes, result.points, strict=True)), to_blame)
     doubts = [mismatch for found in findings for mismatch in found.having("unknown")]
     if tour.failing:
         _diverged(bench, tour, result)

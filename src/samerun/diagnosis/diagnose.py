@@ -8,7 +8,7 @@ from samerun.diagnosis.lab import Lab, Member, NotReproduced
 from samerun.probe import adapters
 from samerun.probe.events import Crash
 from samerun.probe.plan import Slot
-from samerun.result import Cause, Diagnosis, Kind
+from samerun.result import Cause, Diagnosis, Experiment, Kind
 from samerun.text import counted
 from samerun.trials.bench import Bench
 from samerun.trials.resume import Resume
@@ -16,6 +16,7 @@ from samerun.trials.tour import Tour
 
 MOST_POINTS = 2
 MOST_NAMED = 12
+MOST_TRIALS = 60
 
 _LEADS: dict[str, Kind] = {
     "restored-parameters": "parameters",
@@ -101,14 +102,15 @@ def _plain_to_see(bench: Bench, failing: Resume) -> Cause | None:
 
 
 def _proved(lab: Lab, proof: search.Proof, causes: list[Cause]) -> Diagnosis:
-    lead, failure = lab.donor.trace.lead, proof.longest.failure
-    last = lead.steps_before(failure.index if failure else proof.longest.reached - (lab.donor.ending == "killed"))
+    lead, failure, last = lab.donor.trace.lead, proof.longest.failure, _last_identical(lab, proof.longest)
     first = lead.step_of(lab.baseline.alignment.start)
     note = f"After that, {failure} differs again, and no further transplant removed it." if failure else None
     if failure and failure.check == "step-count" and any(cause.kind == "counter" for cause in causes):
         note = None  # A shifted counter leaves its loop the same number of turns.
     spared = [slot for slot in search.pool(lab, proof.seam, search.Tier.EVOLVING) if slot not in proof.members]
-    return Diagnosis(lab.point.step, lab.experiments, (first, max(first, last)), _names(spared), note)
+    return Diagnosis(
+        lab.point.step, lab.experiments, (first, max(first, last)), _names(spared), note, _trials(lab, proof)
+    )
 
 
 def _unproved(lab: Lab) -> Diagnosis:
@@ -119,7 +121,30 @@ def _unproved(lab: Lab) -> Diagnosis:
         "them back, with and without the control's batches, did not remove the difference. What is lost may be "
         "out of Python's sight: in a native library, another process or a file."
     )
-    return Diagnosis(lab.point.step, lab.experiments, None, _names(tried), note)
+    return Diagnosis(lab.point.step, lab.experiments, None, _names(tried), note, _trials(lab, None))
+
+
+def _last_identical(lab: Lab, resume: Resume) -> int:
+    failure = resume.failure
+    return lab.donor.trace.lead.steps_before(
+        failure.index if failure else resume.reached - (resume.run.ending != "finished")
+    )
+
+
+def _trials(lab: Lab, proof: search.Proof | None) -> list[Experiment]:
+    transplants = [(members, resume) for (_, members, _), resume in lab.trials.items()]
+    return [
+        Experiment(
+            name=resume.run.name,
+            put_back=sorted(map(str, members))[:MOST_NAMED],
+            pieces=len(members),
+            identical=search.is_identical(resume),
+            step=resume.failure.step if resume.failure else _last_identical(lab, resume),
+            first_difference=str(resume.failure) if resume.failure else None,
+            is_proof=proof is not None and members == set(proof.members) and search.is_identical(resume),
+        )
+        for members, resume in [(frozenset(), lab.baseline), *transplants[-MOST_TRIALS:]]
+    ]
 
 
 def _names(members: list[Member]) -> list[str]:

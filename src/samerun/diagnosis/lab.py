@@ -38,7 +38,7 @@ class Lab:
     def __init__(self, bench: Bench, tour: Tour, failing: Resume) -> None:
         self.bench, self.tour, self.failing = bench, tour, failing
         self.experiments = 0
-        self._trials: dict[tuple[Seam, frozenset[Member], int], Resume] = {}
+        self.trials: dict[tuple[Seam, frozenset[Member], int], Resume] = {}
         self._folder = str(bench.workspace.new_folder())
         skipped = failing.alignment.skipped
         is_load_seen = any(
@@ -133,9 +133,9 @@ class Lab:
         key = seam, frozenset(members), until
         if not key[1]:
             return self.baseline
-        if key not in self._trials:
-            self._trials[key] = self._receive(until, "transplant", seam, key[1])
-        return self._trials[key]
+        if key not in self.trials:
+            self.trials[key] = self._receive(until, "transplant", seam, key[1])
+        return self.trials[key]
 
     def watch(self, seam: Seam, members: Iterable[Member], until: int) -> Resume:
         return self._receive(until, "watch", seam, members)

@@ -125,6 +125,10 @@ def _first_that_works(
 IDENTICAL = (float("inf"),)
 
 
+def is_identical(resume: Resume) -> bool:
+    return _progress(resume) == IDENTICAL
+
+
 def _progress(resume: Resume) -> tuple[float, ...]:
     """How far a resume got before it differed."""
     failure = resume.failure

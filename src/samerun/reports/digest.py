@@ -124,6 +124,9 @@ def _of_cause(cause: Cause, result: Result) -> Finding:
         "effect": terminal._WEIGHT[cause.severity] + (f": it {cause.effect}" if cause.effect else ""),
         "ranks": some(cause.ranks),
     }
+    if result.diagnosis and (steps := result.diagnosis.identical_steps):
+        what = "the other causes too" if result.causes[1:] else "nothing else"
+        facts["proof"] = f"with it put back and {what}, steps {steps[0]:,} to {steps[1]:,} are bitwise identical"
     lines = dict(sorted(lines.items(), key=lambda line: line[1] != cause.where))
     level: Literal["error", "warning"] = "warning" if result.accepted else "error"
     return Finding(cause.kind, cause.summary, "confirmed", level, lines, _known({**facts}), cause.fix)

@@ -49,6 +49,7 @@ def _text(text: str) -> str:
 def _word(word: str) -> str:
     if re.fullmatch(r"\(?[^\W_]+([-',][^\W_]+|\.\d+)*[).,:;]*", word):
         return word
+    word, ending = re.fullmatch(r"(.+?)([,:;.]*)", word).groups()  # type: ignore[union-attr]
     fence = "`" * (1 + max(map(len, re.findall("`+", word)), default=0))
     space = " " * ("`" in word)
-    return fence + space + word + space + fence
+    return fence + space + word + space + fence + ending

@@ -1,17 +1,42 @@
-"""The report: one HTML page that needs no other file and no network."""
+"""The report: one HTML page that needs no other file, no script and no network."""
 
-from samerun.reports.digest import digest_of
+from typing import Any
+
+from samerun.gate.catalogue import CHECKS
+from samerun.reports import terminal
+from samerun.reports.chart import Axis, Chart
+from samerun.reports.checkpoints import size
+from samerun.reports.digest import digest_of, some
 from samerun.reports.records import Record
-from samerun.text import printable
+from samerun.text import counted, printable
+
+LONGEST_TEXT = 2000
 
 
 def render_page(record: Record) -> str:
+    return render(f"{record.kind}.html", result=record, digest=digest_of(record))
+
+
+def render(template: str, **values: Any) -> str:
     import jinja2  # Only here: it is slow to import.
 
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader("samerun.reports"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
-        finalize=lambda value: printable(value) if type(value) is str else value,
+        finalize=_cut,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
-    return pages.get_template("page.html").render(digest=digest_of(record))
+    pages.globals |= {"Axis": Axis, "Chart": Chart, "CHECKS": CHECKS, "digest_of": digest_of}
+    pages.filters |= {"counted": counted, "some": some, "size": size, "action": terminal._action, "number": _number}
+    lines = pages.get_template(template).render(values).split("\n")
+    return "\n".join(line if line.isprintable() else printable(line) for line in lines) + "\n"
+
+
+def _cut(value: object) -> object:
+    return f"{value[:LONGEST_TEXT]}…" if type(value) is str and len(value) > LONGEST_TEXT else value
+
+
+def _number(value: float, digits: int = 6) -> str:
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.{digits}g}"
