@@ -3,8 +3,12 @@
 import re
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
+
+if TYPE_CHECKING:
+    from samerun.formats.tensors import Tensor
 
 Scalar = bool | int | float | str | None
 LONGEST_LIST = 10_000
@@ -23,7 +27,7 @@ class Contents(msgspec.Struct):
     has_optimizer_state: bool
 
 
-def read_contents(path: Path, digest: Callable[[Tensor], int] = Tensor.digest) -> Contents:
+def read_contents(path: Path, digest: "Callable[[Tensor], int]" = lambda tensor: tensor.digest()) -> Contents:
     """Read one file or one DCP folder. Keys are dotted paths into what was saved."""
     # Only here, so that a check starts its job before it imports the readers.
     from samerun.formats.checkpoint import Checkpoint
