@@ -179,6 +179,15 @@ class Advice(Struct):
     reason: str | None = None
 
 
+class AgainstBaseline(Struct):
+    """Where a file of known gaps was given, this decides the exit status."""
+
+    status: Exit
+    regressions: list[str]
+    known_gaps: list[str]
+    closed: list[str]
+
+
 class Result(Struct, kw_only=True):
     version: int = 1
     kind: Literal["check"] = "check"
@@ -211,9 +220,12 @@ class Result(Struct, kw_only=True):
     logs: str | None = None
     report: str | None = None
     timeline: Timeline | None = None
+    against_baseline: AgainstBaseline | None = None
 
     @property
     def exit_status(self) -> Exit:
+        if self.against_baseline:
+            return self.against_baseline.status
         if self.verdict == "same" or self.accepted:
             return Exit.PASSED
         return Exit.FAULT if self.verdict == "diverged" else Exit.INCONCLUSIVE

@@ -1,4 +1,19 @@
-"""Wording shared by messages and reports."""
+"""Wording shared by messages and reports, and the text of a file that a person saved."""
+
+import io
+import json
+from pathlib import Path
+
+LARGEST_SAVED = 16 << 20
+
+
+def read_saved(path: Path) -> str:
+    """The same text whether an editor saved it as UTF-8 or UTF-16, with a BOM or not, and however lines end."""
+    with path.open("rb") as file:
+        data = file.read(LARGEST_SAVED + 1)
+    if len(data) > LARGEST_SAVED:
+        raise ValueError(f"it is larger than {LARGEST_SAVED >> 20} MiB")
+    return io.StringIO(data.decode(json.detect_encoding(data), "replace"), newline=None).read()
 
 
 def printable(text: str) -> str:

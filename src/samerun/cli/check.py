@@ -5,6 +5,7 @@ import click
 
 from samerun.api import split_words
 from samerun.checking import run_check
+from samerun.cli._baseline import baseline_options
 from samerun.cli._job import POSITIVE, job_options
 from samerun.cli._reporting import FILE, reporting
 from samerun.jobs.job import Job
@@ -46,6 +47,7 @@ MILD = ("reproducibility", "rng.torch", "rng.python", "rng.numpy", "rng.generato
 @click.option("--advisor-payload", type=FILE, help="Write the exact request that an advisor gets.")
 @click.option("--verbose", "-v", is_flag=True, help="List every check.")
 @reporting
+@baseline_options
 def command(job: Job, verbose: bool, no_save: str, **settings: Any) -> tuple[Result, Callable[[], str]]:
     """Run COMMAND, kill it, resume it, and say whether it is the same run.
 

@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from samerun.errors import Exit
+from samerun.result import AgainstBaseline
 
 CRASHES = ("kill-in-save", "power-loss", "disk-full", "kill-in-restore", "preempt")
 """Nobody is there to tidy up after these, so only `recovered` passes."""
@@ -122,9 +123,12 @@ class DrillResult(Struct, kw_only=True):
     seconds: float = 0.0
     logs: str | None = None
     report: str | None = None
+    against_baseline: AgainstBaseline | None = None
 
     @property
     def exit_status(self) -> Exit:
+        if self.against_baseline:
+            return self.against_baseline.status
         return {"passed": Exit.PASSED, "failed": Exit.FAULT, "inconclusive": Exit.INCONCLUSIVE}[self.verdict]
 
     def to_json(self) -> bytes:
