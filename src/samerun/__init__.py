@@ -7,6 +7,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from samerun import ledger as ledger
     from samerun.api import check as check
+    from samerun.api import drill as drill
+    from samerun.drills.record import DrillResult as DrillResult
+    from samerun.drills.settings import DrillSettings as DrillSettings
     from samerun.errors import SamerunError as SamerunError
     from samerun.formats.comparison.compare import diff_checkpoints as diff_checkpoints
     from samerun.formats.inspection.describe import inspect_checkpoint as inspect_checkpoint
@@ -20,6 +23,9 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "check": "samerun.api",
+    "drill": "samerun.api",
+    "DrillResult": "samerun.drills.record",
+    "DrillSettings": "samerun.drills.settings",
     "Result": "samerun.result",
     "Settings": "samerun.settings",
     "SamerunError": "samerun.errors",

@@ -1,4 +1,4 @@
-"""`samerun.check`, for Python programs and tests."""
+"""`samerun.check` and `samerun.drill`, for Python programs and tests."""
 
 import os
 import shlex
@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from samerun.checking import run_check
+from samerun.drills.record import DrillResult
+from samerun.drills.settings import DrillSettings
 from samerun.errors import SamerunError
 from samerun.jobs.job import Job
 from samerun.reports.folder import write_report
@@ -35,6 +37,30 @@ def check(
     """
     job = make_job(command, resume, resume_command, checkpoint, output, save_every, cwd)
     result = run_check(job, settings or Settings(), progress)
+    write_report(result, job.folder)
+    return result
+
+
+def drill(
+    command: Words,
+    *,
+    resume: Words = (),
+    resume_command: Words = (),
+    checkpoint: str | None = None,
+    output: Sequence[str | os.PathLike[str]] = (),
+    save_every: int | None = None,
+    cwd: str | os.PathLike[str] = ".",
+    settings: DrillSettings | None = None,
+    progress: Progress = lambda _: None,
+) -> DrillResult:
+    """Crash a job inside its saves, damage its checkpoints, preempt it, and time its recovery.
+
+    Raises `SamerunError` where the command would exit with status 2.
+    """
+    from samerun.drills.drilling import run_drill  # Only here: a check should not wait for it.
+
+    job = make_job(command, resume, resume_command, checkpoint, output, save_every, cwd)
+    result = run_drill(job, settings or DrillSettings(), progress)
     write_report(result, job.folder)
     return result
 

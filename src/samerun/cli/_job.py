@@ -36,7 +36,6 @@ _OPTIONS = [
     click.option("--fork/--no-fork", default=True, help="Import once, and fork each resume."),
     click.argument("command", nargs=-1, type=click.UNPROCESSED),
 ]
-_OF_THE_JOB = ("command", "resume", "resume_command", "checkpoint", "output", "save_every")
 
 
 def job_options(function: Callable[..., None]) -> Callable[..., None]:
@@ -46,6 +45,6 @@ def job_options(function: Callable[..., None]) -> Callable[..., None]:
     def with_job(**options: Any) -> None:
         for name in ("SIGTERM", "SIGHUP"):
             signal.signal(getattr(signal, name), lambda number, _: sys.exit(128 + number))
-        function(job=make_job(**{name: options.pop(name) for name in _OF_THE_JOB}), **options)
+        function(job=make_job(**{name: options.pop(name) for name in _settings.OF_THE_JOB}), **options)
 
     return functools.reduce(lambda decorated, option: option(decorated), reversed(_OPTIONS), with_job)

@@ -10,6 +10,11 @@ import click
 
 from samerun.errors import SamerunError
 
+OF_THE_JOB = ("command", "resume", "resume_command", "checkpoint", "output", "save_every")
+SHARED = (*OF_THE_JOB, "steps", "timeout", "fork")
+"""What other commands take from check's table. The rest of theirs is in a table of their own, within it."""
+OWN_TABLES = ("drill", "certify")
+
 
 def load(ctx: click.Context, *_: object) -> None:
     found = (folder / "pyproject.toml" for folder in (Path.cwd(), *Path.cwd().parents))
@@ -20,14 +25,27 @@ def load(ctx: click.Context, *_: object) -> None:
         table: dict[str, Any] = tomllib.loads(path.read_text("utf-8-sig")).get("tool", {}).get("samerun", {})
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise SamerunError("bad-settings", f"Cannot read {path}: {error}.") from error
-    known = {param.opts[0].removeprefix("--"): param for param in ctx.command.params if param.expose_value}
-    ctx.default_map = {}
+    root = ctx.find_root()
+    assert isinstance(root.command, click.Group)
+    own = table.get(ctx.command.name or "", {}) if ctx.command.name != "check" else {}
+    common = {key: value for key, value in table.items() if not (key in OWN_TABLES and isinstance(value, dict))}
+    ctx.default_map = _defaults(root.command.get_command(root, "check"), common, path, "tool.samerun")
+    if ctx.command.name != "check":
+        ctx.default_map = {name: value for name, value in ctx.default_map.items() if name in SHARED}
+        ctx.default_map |= _defaults(ctx.command, own, path, f"tool.samerun.{ctx.command.name}")
+
+
+def _defaults(command: click.Command | None, table: dict[str, Any], path: Path, title: str) -> dict[str, Any]:
+    assert command
+    known = {param.opts[0].removeprefix("--"): param for param in command.params if param.expose_value}
+    defaults = {}
     for key, value in table.items():
         if (param := known.get(key.replace("_", "-"))) is None:
             close = difflib.get_close_matches(key, known, n=1)
             advice = f"Did you mean {close[0]}?" if close else f"The settings are: {', '.join(known)}."
-            raise SamerunError("bad-settings", f"{path} has an unknown setting under [tool.samerun]: {key}.", advice)
-        ctx.default_map[str(param.name)] = _as_typed(param, value)
+            raise SamerunError("bad-settings", f"{path} has an unknown setting under [{title}]: {key}.", advice)
+        defaults[str(param.name)] = _as_typed(param, value)
+    return defaults
 
 
 def _as_typed(param: click.Parameter, value: Any) -> Any:

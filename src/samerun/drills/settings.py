@@ -1,7 +1,13 @@
 """Which drills to run, and how many."""
 
+import difflib
 from dataclasses import dataclass
 from typing import NamedTuple
+
+from samerun.drills.record import FAMILIES
+from samerun.errors import SamerunError
+
+SIGNALS = ("SIGTERM", "SIGUSR1", "SIGUSR2", "SIGINT")
 
 
 class Notice(NamedTuple):
@@ -42,3 +48,27 @@ class DrillSettings:
     steps: int | None = None
     timeout: float = 600
     fork: bool = True
+    timed: bool = True
+    """Whether to time a recovery."""
+
+    def __post_init__(self) -> None:
+        named = (*self.only, *(case.partition("/")[0] for case in self.cases))
+        for what, given, known in (
+            ("family", named, FAMILIES),
+            ("notice", [self.notice], tuple(NOTICES)),
+            ("signal", filter(None, [self.signal]), SIGNALS),
+        ):
+            for name in (name for name in given if name not in known):
+                close = difflib.get_close_matches(name, known, n=1)
+                advice = f"Did you mean {close[0]}?" if close else f"There are: {', '.join(known)}."
+                raise SamerunError("bad-settings", f"There is no {what} called {name}.", advice)
+
+    @property
+    def families(self) -> list[str]:
+        wanted = {case.partition("/")[0] for case in self.cases} or self.only or FAMILIES
+        return [family for family in FAMILIES if family in wanted]
+
+    @property
+    def preemption(self) -> Notice:
+        usual = NOTICES[self.notice]
+        return usual._replace(signal=self.signal or usual.signal, grace=self.grace or usual.grace)

@@ -9,7 +9,7 @@ from samerun.probe.events import Pass
 from samerun.result import Samples
 
 
-def _rows(passes: Iterable[Pass]) -> Counter[int]:
+def rows_of(passes: Iterable[Pass]) -> Counter[int]:
     return Counter(memoryview(b"".join(one.rows for one in passes)).cast("Q"))
 
 
@@ -20,10 +20,10 @@ def epoch_starts(process: Process) -> list[int]:
     # Without a loader, an epoch ends where the samples come round again, all of them.
     seen: set[int] = set()
     for length, one in enumerate(process.passes):
-        rows = set(_rows([one]))
+        rows = set(rows_of([one]))
         if rows and rows <= seen:
-            again = _rows(process.passes[length : 2 * length])
-            whole = 2 * length > len(process.passes) or again == _rows(process.passes[:length])
+            again = rows_of(process.passes[length : 2 * length])
+            whole = 2 * length > len(process.passes) or again == rows_of(process.passes[:length])
             return list(range(length, len(process.passes), length)) if whole else []
         seen |= rows
     return []
@@ -34,14 +34,14 @@ def account(control: Trace, resume: Trace, alignment: Alignment) -> Samples | No
     lead = control.lead
     end = min(len(lead.passes), alignment.in_control(len(resume.lead.passes)))
     end = min((start for start in epoch_starts(lead) if alignment.start < start <= end), default=end)
-    due = _rows(one for rank in control.ranks.values() for one in rank.passes[alignment.start : end])
-    got = _rows(
+    due = rows_of(one for rank in control.ranks.values() for one in rank.passes[alignment.start : end])
+    got = rows_of(
         one for rank in resume.ranks.values() for one in rank.passes[alignment.skipped : alignment.in_resume(end)]
     )
     if not due:
         return None
-    known = _rows(one for rank in control.ranks.values() for one in rank.passes)
-    before = _rows(one for rank in control.ranks.values() for one in rank.passes[:end])
+    known = rows_of(one for rank in control.ranks.values() for one in rank.passes)
+    before = rows_of(one for rank in control.ranks.values() for one in rank.passes[:end])
     extra = got - due
     altered = sum(count for row, count in extra.items() if row not in known)
     return Samples(

@@ -35,7 +35,7 @@ def adopt_orphans(wanted: bool) -> None:
         _libc.prctl(_SUBREAPER, *map(ctypes.c_ulong, (wanted, 0, 0, 0)))
 
 
-def confinement(writable: list[str], mounts: dict[Path, Path]) -> Callable[[], None]:
+def confinement(writable: list[str], mounts: dict[Path, Path], trace: Callable[[], None] | None) -> Callable[[], None]:
     """To be called between fork and exec. `mounts` maps a real folder to what the job sees there."""
     version = landlock_version()
 
@@ -44,6 +44,8 @@ def confinement(writable: list[str], mounts: dict[Path, Path]) -> Callable[[], N
             _mount_privately(mounts)
         if version:
             _fence(writable, _WRITES | (_TRUNCATE if version >= 3 else 0))
+        if trace:
+            trace()
 
     return confine
 

@@ -33,7 +33,8 @@ class Run:
     log: Path
     trace: Trace = field(default_factory=Trace)
     saves: list[Save] = field(default_factory=list)
-    ending: Literal["running", "finished", "failed", "killed", "hung"] = "running"
+    ending: Literal["running", "finished", "failed", "killed", "interrupted", "hung"] = "running"
+    """`killed` at a pass, or `interrupted` anywhere."""
     status: int | None = None
     killed: set[int] = field(default_factory=set)
     read: set[str] = field(default_factory=set)
@@ -43,6 +44,8 @@ class Run:
     unprobed: dict[str, bool] = field(default_factory=dict)
     """Interpreters that it used and that have no samerun, with whether they have torch."""
     started: float = field(default_factory=time.monotonic)
+    pid: int = 0
+    """Of the command itself."""
     first_pass_at: float = 0.0
     last_pass_at: float = 0.0
     seconds: float = 0.0
@@ -74,6 +77,8 @@ class Order:
     values: dict[str, str] = field(default_factory=dict)
     variables: dict[str, str] = field(default_factory=dict)
     watch_saves: bool = True
+    must_die: Callable[[Run], bool] = lambda _: False
+    """Asked between passes too."""
 
 
 def execute(workspace: Workspace, order: Order, progress: Callable[[Run], None]) -> Run:
@@ -86,7 +91,9 @@ def execute(workspace: Workspace, order: Order, progress: Callable[[Run], None])
         listener = sockets.enter_context(socket.socket(socket.AF_UNIX))
         listener.bind(str(folder / "pause"))
         listener.listen()
+        run.started = time.monotonic()
         process = workspace.launch(order.words, order.values, order.plan, order.variables, folder, run.log)
+        run.pid = process.pid
         supervisor = _Supervisor(workspace, order, run, folder, progress)
         try:
             supervisor.follow(process, listener, sockets)
@@ -133,7 +140,9 @@ class _Supervisor:
                     self.connected.append(sockets.enter_context(listener.accept()[0]))
                 else:
                     self._hear(ready)
-            if self.paused and self._all_are_here():
+            if self.order.must_die(run):
+                run.ending = "interrupted"
+            elif self.paused and self._all_are_here():
                 self._meet()
                 heard_at = time.monotonic()
             elif time.monotonic() - heard_at > self.order.patience:

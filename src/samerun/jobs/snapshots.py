@@ -5,6 +5,7 @@ import itertools
 import os
 import shutil
 import stat
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -83,10 +84,29 @@ class Tree:
             return Entry("folder", "", 0, status.st_mode, status.st_mtime_ns)
         if stat.S_ISLNK(status.st_mode):
             return Entry("link", os.readlink(path), 0, 0, 0)
-        copy = self._store / str(next(self._numbers))
+        copy = self.new_file()
         shutil.copyfile(path, copy)
         self.stored_bytes += status.st_size
         return Entry("file", str(copy), status.st_size, status.st_mode, status.st_mtime_ns)
+
+    def new_file(self) -> Path:
+        """A path in the store, for a file that a snapshot may hold."""
+        return self._store / str(next(self._numbers))
+
+    def copy_of(self, entry: Entry) -> Path:
+        self._need(entry.size)
+        return shutil.copyfile(entry.source, self.new_file())
+
+    @contextlib.contextmanager
+    def temporarily(self) -> Iterator[None]:
+        """What is stored meanwhile is deleted at the end."""
+        first, stored = next(self._numbers), self.stored_bytes
+        try:
+            yield
+        finally:
+            for number in range(first, next(self._numbers)):
+                (self._store / str(number)).unlink(missing_ok=True)
+            self.stored_bytes = stored
 
     def restore(self, snapshot: Snapshot) -> None:
         scan = self.scan()

@@ -7,7 +7,7 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Self
 
@@ -40,6 +40,8 @@ class Workspace:
         self.folder = mirror.stand_in(self.root, self.origin)
         self.hidden: set[Path] = set()
         """The user's files and folders that the job does not see."""
+        self.trace: Callable[[], None] | None = None
+        """Puts a process that is being launched under a tracer."""
         self._mounts: dict[Path, Path] = {}
         self._diverted: dict[Path, bool] = {}
         """Paths that lead into the workspace, with whether each is a folder."""
@@ -144,6 +146,11 @@ class Workspace:
         """What a path under `root` stands in for."""
         return Path(self.origin.anchor) / path.relative_to(self.root)
 
+    def unaliased(self, path: str) -> str:
+        """A path as the job sees it, where a mount of its own may cover a real folder."""
+        real = next((real for real in self._mounts if f"{path}/".startswith(f"{real}/")), None)
+        return path if real is None else f"{self.root}{path}"
+
     def name_of(self, path: str) -> str:
         """The name in the tree of a path that the job used."""
         return os.path.relpath(path, self.files)
@@ -196,7 +203,7 @@ class Workspace:
                 stdout=output,
                 stderr=output,
                 start_new_session=True,
-                preexec_fn=confine.confinement(writable, self._mounts),
+                preexec_fn=confine.confinement(writable, self._mounts, self.trace),
             )
 
     def _rehomed(self, text: str) -> str:

@@ -89,7 +89,7 @@ class Final(Event):
 
 
 class FileUse(Event):
-    action: Literal["read", "write", "mkdir", "blocked"]
+    action: Literal["read", "write", "remove", "mkdir", "blocked"]
     path: str
     passes: int
     """How many passes the process had begun."""
@@ -105,7 +105,7 @@ class Crash(Event):
 
 
 class Note(Event):
-    topic: Literal["blind", "save-every", "upload"]
+    topic: Literal["blind", "save-every", "upload", "workers"]
     text: str
 
 
@@ -181,9 +181,39 @@ class Watched(Event):
     used_by: str | None
 
 
+class Spent(Event):
+    """A stretch of a recovery, by the monotonic clock."""
+
+    stage: str
+    start: float
+    end: float
+    in_background: bool
+
+
+class Gathered(Event):
+    """What the optimizers hold as a resume begins: each tensor's fingerprint and size, with its shards joined."""
+
+    tensors: dict[str, tuple[int, int]]
+
+
 AnyEvent = (
-    Names | Hello | Pass | Update | Evaluation | Final | FileUse | Crash | Note | Survey | Lines | Compared | Watched
-) | LedgerCall
+    Names
+    | Hello
+    | Pass
+    | Update
+    | Evaluation
+    | Final
+    | FileUse
+    | Crash
+    | Note
+    | Survey
+    | Lines
+    | Compared
+    | Watched
+    | LedgerCall
+    | Spent
+    | Gathered
+)
 
 GO, SURVEY = b"g", b"s"
 """What the supervisor may answer when a process reports a pass."""

@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from samerun.probe import imports
 
-Action = Literal["read", "write", "append", "mkdir", "blocked"]
+Action = Literal["read", "write", "append", "remove", "mkdir", "blocked"]
 
 listeners: list[Callable[[Action, str], None]] = []
 
@@ -97,6 +97,8 @@ def _observe(event: str, args: tuple[Any, ...]) -> None:
                 _guard(path, follow=False, is_folder=event == "os.mkdir")
                 if event == "os.rename" and position == 1:
                     _tell("write", path)
+                elif event == "os.remove":
+                    _tell("remove", path)
     elif (path := _absolute(args[0])) is None:
         return
     elif event == "shutil.rmtree":

@@ -86,6 +86,9 @@ class Sampling(Struct):
     """Whether the job is already known to call the ledger."""
 
 
+Drill = Literal["die-loading", "time", "gather", "more-workers"]
+
+
 class Plan(Struct):
     version: int = 1
     writable: list[str] = []
@@ -101,4 +104,5 @@ class Plan(Struct):
     sample_weights: bool = False
     survey_first: bool = False
     samples: Sampling | None = None
+    drill: Drill | None = None
     experiment: Scout | Donate | Receive | None = None

@@ -33,6 +33,8 @@ def start() -> None:
             samples.install()
         if link.plan.experiment:
             imports.after("torch", _start_experiment)
+        if link.plan.drill:
+            imports.after("torch", _start_drill)
     if REPAIR_VARIABLE in os.environ:
         imports.after("torch", lambda _: repairs.start(os.environ[REPAIR_VARIABLE]))
 
@@ -44,6 +46,12 @@ def _hook_torch(_: object) -> None:
     hooks.install()
     if RUN_VARIABLE in os.environ:
         hooks.keep_observing(Recorder)
+
+
+def _start_drill(_: object) -> None:
+    from samerun.probe import drilling
+
+    drilling.start()
 
 
 def _start_experiment(_: object) -> None:

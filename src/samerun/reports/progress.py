@@ -12,7 +12,9 @@ _CLEAR = "\r\x1b[K"
 
 
 class ProgressLine:
-    def __init__(self) -> None:
+    def __init__(self, quiet_seconds: float = 0) -> None:
+        """In a log, a new run gets no line of its own within `quiet_seconds` of the last."""
+        self._quiet_seconds = quiet_seconds
         self._live = sys.stderr.isatty()
         self._run: Run | None = None
         self._shown_at = 0.0
@@ -27,6 +29,8 @@ class ProgressLine:
     def __call__(self, run: Run) -> None:
         now = time.monotonic()
         if run is self._run and now - self._shown_at < (LIVE_SECONDS if self._live else PLAIN_SECONDS):
+            return
+        if not self._live and now - self._shown_at < self._quiet_seconds:
             return
         self._run, self._shown_at = run, now
         steps = run.trace.lead.steps

@@ -18,16 +18,16 @@ _WEIGHT = {"training": "harms the training", "reproducibility": "costs only repr
 
 
 def render(result: Result, every_check: bool = False) -> str:
-    sections = [[_headline(result)], _row("why", result.reason) if result.reason else []]
+    sections = [[_headline(result)], row("why", result.reason) if result.reason else []]
     if result.samples:
-        sections += [_row(*row) for row in samples.rows(result.samples)]
+        sections += [row(*texts) for texts in samples.rows(result.samples)]
     elif result.first_difference:
-        sections.append(_row("first", f"to differ: {result.first_difference}", _samples(result)))
+        sections.append(row("first", f"to differ: {result.first_difference}", _samples(result)))
     sections += [_cause(cause) for cause in result.causes]
     sections += [_diagnosis(result), _repair(result), _advice(result), _points(result), _checks(result, every_check)]
     unused = result.without_effect
     notes = [*result.notes, *([f"Lost, with no effect so far: {listed(unused)}."] if unused else [])]
-    sections.append([line for note in notes for line in _row("note", note)])
+    sections.append([line for note in notes for line in row("note", note)])
     logs = f" Logs: {result.logs}" if result.logs else ""
     logs = f" Report: {result.report}" if result.report else logs
     tally = f"{counted(len(result.points), 'resume')}, {counted(result.kills, 'real kill')}, {result.seconds:.1f} s."
@@ -35,7 +35,7 @@ def render(result: Result, every_check: bool = False) -> str:
     return "\n\n".join("\n".join(section) for section in sections if section)
 
 
-def _row(label: str, *texts: str | None) -> list[str]:
+def row(label: str, *texts: str | None) -> list[str]:
     width = min(max(shutil.get_terminal_size().columns, 60), 110) - 10
     wrapped = (
         textwrap.wrap(printable(text), width, break_long_words=False, break_on_hyphens=False) for text in texts if text
@@ -81,11 +81,11 @@ def _cause(cause: Cause) -> list[str]:
         *([used] if cause.first_used_at else []),
     ]
     if not cause.confirmed:
-        return _row("lead", f"{cause.summary}  [{cause.kind}, not confirmed]")
+        return row("lead", f"{cause.summary}  [{cause.kind}, not confirmed]")
     weight = _WEIGHT[cause.severity] + (f": it {cause.effect}" if cause.effect else "")
     return [
-        *_row("cause", f"{cause.summary}{ranks}  [{cause.kind}, confirmed]", "; ".join(lines), weight),
-        *_row("fix", cause.fix),
+        *row("cause", f"{cause.summary}{ranks}  [{cause.kind}, confirmed]", "; ".join(lines), weight),
+        *row("fix", cause.fix),
     ]
 
 
@@ -95,12 +95,12 @@ def _diagnosis(result: Result) -> list[str]:
         return []
     ruled_out = f"Also differed, and ruled out: {listed(found.ruled_out)}." if found.ruled_out else None
     if found.identical_steps is None:
-        return _row("tried", found.note, ruled_out)
+        return row("tried", found.note, ruled_out)
     first, last = found.identical_steps
     what = "that alone" if len(result.causes) == 1 else "all of these"
     steps = f"steps {first}-{last} are" if last > first else f"step {first} is"
     proof = f"With {what} put back, {steps} bitwise identical ({counted(found.experiments, 'experiment')})."
-    return _row("proof", proof, found.note, ruled_out)
+    return row("proof", proof, found.note, ruled_out)
 
 
 def _repair(result: Result) -> list[str]:
@@ -109,9 +109,9 @@ def _repair(result: Result) -> list[str]:
         return []
     actions = [_action(action) for action in repair.actions]
     if not repair.verified:
-        return _row("repair", "NOT verified.", *actions, repair.reason)
+        return row("repair", "NOT verified.", *actions, repair.reason)
     use = f"Keep it on with: samerun run --repair {repair.file} -- COMMAND"
-    return _row("repair", "VERIFIED: killed again with it on, the job passed every check.", *actions, use)
+    return row("repair", "VERIFIED: killed again with it on, the job passed every check.", *actions, use)
 
 
 def _action(action: Action) -> str:
@@ -130,7 +130,7 @@ def _advice(result: Result) -> list[str]:
     if advice is None:
         return []
     said = ", ".join(filter(None, (advice.kind, advice.action)))
-    return _row("advisor", f"{advice.status}{f': {said}' if said else ''}", advice.reason)
+    return row("advisor", f"{advice.status}{f': {said}' if said else ''}", advice.reason)
 
 
 def _points(result: Result) -> list[str]:
@@ -138,7 +138,7 @@ def _points(result: Result) -> list[str]:
     rows = [_point(point) for point in result.points if point in shown]
     more = f"and {len(result.points) - len(rows)} more" if len(result.points) > len(rows) else None
     missing = f"never offered by the job: {', '.join(result.kinds_not_offered)}" if result.kinds_not_offered else None
-    return _row("points", *rows, more, missing)
+    return row("points", *rows, more, missing)
 
 
 def _point(point: Point) -> str:
@@ -151,7 +151,7 @@ def _checks(result: Result, every_check: bool) -> list[str]:
     if not every_check:
         failed = list(dict.fromkeys(check.name for check in result.checks if check.status == "failed"))
         passed = sum(check.status in ("passed", "harmless") for check in result.checks)
-        return _row("checks", f"{passed} passed" + (f"; failed: {', '.join(failed)}" if failed else ""))
+        return row("checks", f"{passed} passed" + (f"; failed: {', '.join(failed)}" if failed else ""))
     width = max(map(len, CHECKS))
     return [
         f"  {click.style(f'{check.status:<8}', fg=_STATUS_COLOURS.get(check.status))} {check.name:<{width}}"

@@ -94,6 +94,13 @@ def seal(manifest: Manifest, signer: Signer | None) -> bytes:
     return msgspec.json.encode(Envelope("samerun-store", manifest.algorithm, digest, signature, msgspec.Raw(body)))
 
 
+def rehashed(data: bytes) -> bytes:
+    """An edited manifest with a digest to match, as anyone could make it. Its signature stays as it was."""
+    envelope = msgspec.json.decode(data, type=Envelope)
+    envelope.digest = _digest(envelope.algorithm, envelope.signature, bytes(envelope.manifest))
+    return msgspec.json.encode(envelope)
+
+
 def unseal(data: bytes, name: str, signer: Signer | None) -> Manifest:
     try:
         envelope = msgspec.json.decode(data, type=Envelope)

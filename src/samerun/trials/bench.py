@@ -1,6 +1,7 @@
 """What all the runs of one check share."""
 
 import os
+import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,7 +16,7 @@ from samerun.jobs.snapshots import Snapshot
 from samerun.jobs.workspace import Workspace
 from samerun.probe import FORK_VARIABLE, REPAIR_VARIABLE
 from samerun.probe.gpu import checksum
-from samerun.probe.plan import Plan
+from samerun.probe.plan import Drill, Plan
 from samerun.settings import Settings
 
 Progress = Callable[[Run], None]
@@ -34,6 +35,8 @@ class Bench:
     progress: Progress
     deterministic: bool = False
     repair: Path | None = None
+    drill: Drill | None = None
+    must_die: Callable[[Run], bool] = lambda _: False
     clocks: set[tuple[str, str]] = field(default_factory=set)
     """Saved tensors, by file family and key, that differ even between two resumes of one checkpoint."""
     _contents: dict[tuple[str, ...], Contents | SamerunError] = field(default_factory=dict)
@@ -48,6 +51,7 @@ class Bench:
         fork: str | None,
         values: dict[str, str] | None = None,
         watch_saves: bool = True,
+        words: tuple[str, ...] = (),
     ) -> Run:
         """A resume if it has `values` for the placeholders, and otherwise the job from its start."""
         job, settings = self.workspace.job, self.settings
@@ -55,6 +59,7 @@ class Bench:
             plan,
             save_every=job.save_every,
             deterministic=self.deterministic,
+            drill=self.drill,
             sample_weights=bool(settings.tolerance or settings.repeats),
         )
         variables = {FORK_VARIABLE: fork} if fork and settings.fork else {}
@@ -62,8 +67,10 @@ class Bench:
             variables[REPAIR_VARIABLE] = str(self.repair)
         if self.deterministic:
             variables["CUBLAS_WORKSPACE_CONFIG"] = os.environ.get("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-        words = job.command if values is None else job.resuming
-        order = Order(name, words, start, plan, decide, settings.timeout, values or {}, variables, watch_saves)
+        words = words or (job.command if values is None else job.resuming)
+        order = Order(
+            name, words, start, plan, decide, settings.timeout, values or {}, variables, watch_saves, self.must_die
+        )
         return execute(self.workspace, order, self.progress)
 
     def reset(self) -> None:
@@ -87,6 +94,8 @@ class Bench:
                 self._contents[key] = read_contents(path, _gpu_digest) if as_on_gpu else read_contents(path)
             except SamerunError as error:
                 self._contents[key] = error
+            if base == DCP_INDEX:
+                shutil.rmtree(path)
         return self._contents[key]
 
     def readable(self, snapshot: Snapshot, names: list[str], as_on_gpu: bool = False) -> dict[str, Contents]:

@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
@@ -24,25 +25,25 @@ STEPS_AFTER_SAVE = 2
 MOST_RETRIES = 6
 
 
-def run_control(bench: Bench) -> Run:
+def run_control(bench: Bench, is_enough: Callable[[Run], bool] = lambda _: False) -> Run:
     """Run it again for as long as that gives the job a fairer stand-in for its surroundings."""
     workspace = bench.workspace
     tried: set[Path] = set()
-    run = _run(bench)
+    run = _run(bench, is_enough)
     for _ in range(MOST_RETRIES):
         blocked = [use.path for use in run.trace.files("blocked")]
         if not _is_usable(run) and [path for path in blocked if workspace.divert(Path(path), path.endswith(os.sep))]:
             bench.reset()
-            run = _run(bench)
+            run = _run(bench, is_enough)
         elif stale := leftovers.find(bench, run, is_usable=_is_usable(run)) - tried:
             tried |= stale
             workspace.hidden |= stale
             bench.reset()
-            was_failing, run = run.ending == "failed", _run(bench)
+            was_failing, run = run.ending == "failed", _run(bench, is_enough)
             if run.ending == "failed" and not was_failing:  # They were inputs after all.
                 workspace.hidden -= stale
                 bench.reset()
-                run = _run(bench)
+                run = _run(bench, is_enough)
         else:
             break
     if not _is_usable(run):
@@ -61,9 +62,9 @@ def _is_usable(run: Run) -> bool:
     return run.ending in ("finished", "killed") and bool(checkpoint_saves(run))
 
 
-def _run(bench: Bench) -> Run:
+def _run(bench: Bench, is_enough: Callable[[Run], bool]) -> Run:
     def decide(run: Run) -> Decision:
-        return "survey" if _has_seen_enough(bench, run) else "go"
+        return "survey" if is_enough(run) or _has_seen_enough(bench, run) else "go"
 
     return bench.run("control", bench.workspace.tree.base, decide, Plan(survey_first=True), fork="lead")
 

@@ -53,9 +53,11 @@ def resume(
     experiment: Scout | Donate | Receive | None = None,
     kill_when: Callable[[Resume], bool] = lambda _: False,
     fork: bool = True,
+    anywhere: bool = False,
 ) -> Resume:
+    """`anywhere`: the job may begin at any pass up to the point's, or hang, and the caller judges that."""
     workspace = bench.workspace
-    judge = _Judge(bench, control, Resume(point, until), kill_when)
+    judge = _Judge(bench, control, Resume(point, until), kill_when, anywhere)
     written = [n for n in workspace.tree.written(point.snapshot) if point.snapshot[n].kind == "file"]
     run = bench.run(
         name or f"resume from step {point.step}{' after a kill' if point.parent else ''}",
@@ -63,9 +65,12 @@ def resume(
         judge.decide,
         Plan(checkpoint_files=[str(workspace.files / name) for name in written], experiment=experiment),
         fork="use" if fork else None,
-        values={"checkpoint": str(workspace.files / point.checkpoint), "step": str(point.step)},
+        values={"checkpoint": str(workspace.files / point.checkpoint), "step": str(point.step)}
+        if point.checkpoint
+        else None,
     )
-    refuse_if_hung(bench, run)
+    if not anywhere:
+        refuse_if_hung(bench, run)
     return judge.conclude(run)
 
 
@@ -86,9 +91,11 @@ def judge_files(bench: Bench, control: Run, resume: Resume) -> None:
 
 
 class _Judge:
-    def __init__(self, bench: Bench, control: Run, resume: Resume, kill_when: Callable[[Resume], bool]) -> None:
+    def __init__(
+        self, bench: Bench, control: Run, resume: Resume, kill_when: Callable[[Resume], bool], anywhere: bool
+    ) -> None:
         self.bench, self.control, self.resume, self.kill_when = bench, control, resume, kill_when
-        self.findings, self.point = resume.findings, resume.point
+        self.findings, self.point, self.anywhere = resume.findings, resume.point, anywhere
         self.names = dict(control.trace.names)
         self.ranks: list[RankComparison] | None = None
 
@@ -125,7 +132,8 @@ class _Judge:
         has_updated = max(ours.updates, default=-1) >= loaded_at
         if not (matches or has_updated or at_last or len(ours.passes) >= loaded_at + MAX_WARM_UP):
             return False
-        self._judge_start(run, has_weights=agree(first, expected, "parameters"))
+        if not self.anywhere:
+            self._judge_start(run, has_weights=agree(first, expected, "parameters"))
         self.ranks = [
             RankComparison(process, run.trace.ranks[rank], rank, alignment, self.names, self.findings)
             for rank, process in self.control.trace.ranks.items()

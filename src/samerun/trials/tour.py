@@ -42,7 +42,7 @@ class Tour:
 
 
 def take_tour(bench: Bench, control: Run) -> Tour:
-    tour = _find_checkpoint(bench, control)
+    tour = find_checkpoint(bench, control)
     first = tour.resumes[0]
     _inspect(bench, first)
     if not first.took_checkpoint:
@@ -96,10 +96,10 @@ def _wanted(bench: Bench, offered: list[Point]) -> list[Point]:
 
 
 def _add(bench: Bench, tour: Tour, point: Point, until: int) -> None:
-    tour.resumes.append(_without_clocks(bench, tour.control, resume(bench, tour.control, point, until)))
+    tour.resumes.append(without_clocks(bench, tour.control, resume(bench, tour.control, point, until)))
 
 
-def _without_clocks(bench: Bench, control: Run, first: Resume) -> Resume:
+def without_clocks(bench: Bench, control: Run, first: Resume) -> Resume:
     """Saved tensors that differ even between two resumes of one checkpoint say nothing about the load."""
     small = {found for found in first.file_differences if found.may_be_a_clock}
     if small:
@@ -125,7 +125,7 @@ def until_killed(bench: Bench, control: Run, candidate: Candidate, point: Point,
         has_failed = going.failure is not None and bool(going.run.trace.lead.updates)
         return has_failed or any(candidate.found_in(bench, save) for save in saves)
 
-    return _without_clocks(bench, control, resume(bench, control, point, limit, kill_when=is_due))
+    return without_clocks(bench, control, resume(bench, control, point, limit, kill_when=is_due))
 
 
 def after_kill(bench: Bench, control: Run, candidate: Candidate, killed: Resume) -> Point:
@@ -142,7 +142,7 @@ def after_kill(bench: Bench, control: Run, candidate: Candidate, killed: Resume)
     return Point(index, lead.step_of(index) - 1, name, saves[-1], killed.run.files, ["resume of a resume"], began)
 
 
-def _find_checkpoint(bench: Bench, control: Run) -> Tour:
+def find_checkpoint(bench: Bench, control: Run) -> Tour:
     """Try the other candidates before blaming the job."""
     by_name = bench.workspace.resumes_by_name()
     failed: list[Tour] = []

@@ -1,0 +1,193 @@
+"""What all the drills of one job share: its control, its recorded saves, and its clean resumes."""
+
+import contextlib
+import dataclasses
+import re
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from samerun.drills.calls import Call, decode
+from samerun.drills.disk import Disk
+from samerun.drills.journal import Recorded, Recorder
+from samerun.drills.settings import DrillSettings
+from samerun.gate.alignment import Alignment
+from samerun.jobs.run import Decision, Run
+from samerun.jobs.saves import Save
+from samerun.jobs.seccomp import GO_ON, Tracer
+from samerun.jobs.snapshots import Snapshot
+from samerun.probe.naming import family
+from samerun.probe.plan import Plan
+from samerun.trials.bench import Bench
+from samerun.trials.control import STEPS_AFTER_SAVE, checkpoint_saves, run_control
+from samerun.trials.points import Point
+from samerun.trials.resume import Resume, resume
+from samerun.trials.tour import Tour, find_checkpoint, window, without_clocks
+
+CHEAP_BYTES, CHEAP_SECONDS = 32 << 20, 2.0
+"""A control that has cost less than both goes on, to show how it prunes."""
+LEAST_PATIENCE_SECONDS = 60
+SLOW_SECONDS = 10
+USUAL_STATES, STATES_WHEN_SLOW = 40, 12
+
+
+@dataclass
+class Ground:
+    bench: Bench
+    settings: DrillSettings
+    tracer: Tracer | None
+    tour: Tour
+    recorded: list[Recorded]
+    kills: int = 0
+    _clean: dict[int, Resume] = field(default_factory=dict)
+    _disks: dict[int, Disk] = field(default_factory=dict)
+
+    @classmethod
+    def prepare(cls, bench: Bench, settings: DrillSettings, tracer: Tracer | None) -> "Ground":
+        recorder = Recorder(bench.workspace.tree)
+
+        def at_each_pass(run: Run) -> bool:
+            saves, lead = checkpoint_saves(run), run.trace.lead
+            recorder.follow(run, saves)
+            if len(saves) < settings.saves or lead.steps - lead.steps_before(saves[-1].index) < STEPS_AFTER_SAVE:
+                return False
+            seconds = run.last_pass_at - run.first_pass_at
+            return bench.workspace.tree.stored_bytes > CHEAP_BYTES or seconds > CHEAP_SECONDS
+
+        def progress(run: Run) -> None:
+            nonlocal recorder
+            if not run.pid:  # A control may be made several times.
+                recorder = Recorder(bench.workspace.tree)
+            bench.progress(run)
+
+        with _tracing(bench, tracer, lambda call: recorder.journal.add(call)):
+            control = run_control(dataclasses.replace(bench, progress=progress), at_each_pass)
+        tour = find_checkpoint(bench, control)
+        # A damaged state may make a job wait for ever, and the control has shown how long it really needs.
+        patience = min(settings.timeout, max(LEAST_PATIENCE_SECONDS, 5 * control.seconds))
+        bench = dataclasses.replace(bench, settings=dataclasses.replace(bench.settings, timeout=patience))
+        if cap := settings.memory_cap:
+            bench.must_die = lambda run: any(peak_memory(pid) > cap for pid in run.trace.processes)
+        recorded = [one for one in recorder.kept if tracer and one.save.index <= tour.offered[-1].save.index]
+        return cls(bench, settings, tracer, tour, recorded)
+
+    @property
+    def control(self) -> Run:
+        return self.tour.control
+
+    @property
+    def points(self) -> list[Point]:
+        return self.tour.offered
+
+    @property
+    def point(self) -> Point:
+        """The checkpoint to damage: one with an older to fall back on, if there is such."""
+        return self.points[:2][-1]
+
+    @property
+    def budget(self) -> int | None:
+        if self.settings.states is not None:
+            return self.settings.states or None
+        return STATES_WHEN_SLOW if self.clean(self.point).run.seconds > SLOW_SECONDS else USUAL_STATES
+
+    def points_until(self, index: int) -> list[Point]:
+        return [point for point in self.points if point.save.index <= index]
+
+    def point_of(self, save: Save) -> Point | None:
+        return next((point for point in self.points if point.save is save), None)
+
+    def past_next_save(self, index: int) -> int:
+        return window(self.control, index, self.points, seconds=0)
+
+    def clean(self, point: Point) -> Resume:
+        """The resume from an undamaged checkpoint."""
+        if point.index not in self._clean:
+            made = resume(self.bench, self.control, point, self.past_next_save(point.index))
+            self._clean[point.index] = without_clocks(self.bench, self.control, made)
+        return self._clean[point.index]
+
+    def disk(self, recorded: Recorded) -> Disk:
+        if (index := recorded.save.index) not in self._disks:
+            tree = self.bench.workspace.tree
+            self._disks[index] = Disk(tree, recorded.before, recorded.save.snapshot, recorded.journal)
+        return self._disks[index]
+
+    def tracing(self, handler: Callable[[Call], int | None]) -> contextlib.AbstractContextManager[None]:
+        return _tracing(self.bench, self.tracer, handler)
+
+    def run(
+        self,
+        name: str,
+        files: Snapshot,
+        point: Point | None,
+        decide: Callable[[Run], Decision],
+        bench: Bench | None = None,
+        *,
+        fork: bool = True,
+        words: tuple[str, ...] = (),
+    ) -> Run:
+        """A run that the gate does not judge. It is told to resume from `point`, or without one is started anew."""
+        bench, workspace = bench or self.bench, self.bench.workspace
+        written = [str(workspace.files / name) for name in workspace.tree.written(files) if files[name].kind == "file"]
+        values = {"checkpoint": str(workspace.files / point.checkpoint), "step": str(point.step)} if point else None
+        plan = Plan(checkpoint_files=written)
+        return bench.run(name, files, decide, plan, fork="use" if fork else None, values=values, words=words)
+
+    def aligned(self, point: Point | None) -> Alignment:
+        return self.clean(point).alignment if point else Alignment(0)
+
+    def newest_complete(self, run: Run, began: Point | None) -> Point | None:
+        """Of what a run that was cut short has left, for `{checkpoint}`."""
+        tree, like, found = self.bench.workspace.tree, self.point, began
+        names = sorted(tree.written(run.files), key=lambda name: run.files[name].modified)
+        wanted = {family(name.removeprefix(like.checkpoint)) for name in like.files}
+        needed = len(self.bench.readable(like.snapshot, like.files))
+        for name in (name for name in names if self.tour.candidate.matches(self.bench, name)):
+            inside = [n for n in names if f"{n}/".startswith(f"{name}/") and run.files[n].kind == "file"]
+            is_new = not began or any(began.snapshot.get(n) != run.files[n] for n in inside)
+            has_all = len(inside) >= len(like.files) and {family(n.removeprefix(name)) for n in inside} >= wanted
+            if is_new and has_all and len(self.bench.readable(run.files, inside)) >= needed:
+                steps = re.findall(r"\d+", name.rpartition("/")[2])
+                step = int(steps[-1]) if steps else (began.step if began else 0) + run.trace.lead.steps
+                found = dataclasses.replace(like, checkpoint=name, step=step, snapshot=run.files)
+        return found
+
+    def line_of(self, recorded: Recorded, *names: str, action: str = "write") -> str | None:
+        """The user's line that last did this to one of these files in a save, or else the save's first."""
+        name_of = self.bench.workspace.name_of
+        uses = [u for u in self.control.trace.files(action) if recorded.since < u.passes - 1 < recorded.save.index]
+        named = [use for use in uses if name_of(use.path) in names]
+        return next((use.where for use in (*named, *uses) if use.where), None)
+
+    def line_reading(self, name: str) -> str | None:
+        reads, name_of = self.clean(self.point).run.trace.files("read"), self.bench.workspace.name_of
+        named = [use for use in reads if name_of(use.path) == name]
+        others = [use for use in reads if name_of(use.path) in self.point.save.changed]
+        return next((use.where for use in (*named, *others) if use.where), None)
+
+
+@contextlib.contextmanager
+def _tracing(bench: Bench, tracer: Tracer | None, handler: Callable[[Call], int | None]) -> Iterator[None]:
+    if tracer is None:
+        yield
+        return
+    tracer.handler = lambda raw: ((call := decode(bench.workspace, raw)) and handler(call)) or GO_ON
+    try:
+        yield
+    finally:
+        tracer.handler = None
+    if tracer.error:
+        raise tracer.error
+
+
+def peak_memory(pid: int) -> int:
+    """0 where the system does not say."""
+    with contextlib.suppress(OSError):
+        if found := re.search(rb"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_bytes()):
+            return int(found[1]) << 10
+    return 0
+
+
+def seconds_since(start: float) -> float:
+    return round(time.monotonic() - start, 3)

@@ -1,0 +1,192 @@
+"""Start the job on a state of its files, and say what came of it."""
+
+import dataclasses
+import functools
+from dataclasses import dataclass
+
+from samerun.drills.ground import Ground
+from samerun.drills.record import Outcome
+from samerun.gate.alignment import Alignment, agree
+from samerun.gate.catalogue import BY_EFFECT, IMMUNE_TO_NOISE
+from samerun.gate.findings import Findings, Mismatch
+from samerun.gate.trajectory import RankComparison
+from samerun.jobs.run import Run
+from samerun.jobs.saves import Save
+from samerun.jobs.snapshots import Snapshot
+from samerun.probe.events import Crash, Pass
+from samerun.probe.naming import family
+from samerun.text import counted
+from samerun.trials import outputs
+from samerun.trials.control import STEPS_AFTER_SAVE, how_it_ended
+from samerun.trials.points import Point
+from samerun.trials.resume import Resume, resume
+
+MOST_REFERENCES = 4
+
+
+@dataclass
+class State:
+    files: Snapshot
+    newest: int
+    """The control's last pass that anything in it may have been saved before."""
+    named: Point | None
+    """What `{checkpoint}` stands for. Without one, the job is started as it first was."""
+    may_start_over: bool = False
+    left_by: Run | None = None
+
+
+@dataclass
+class Judged:
+    outcome: Outcome
+    detail: str | None = None
+    resumed_from: int | None = None
+    oracle: str | None = None
+    run: Run | None = None
+
+
+class _AnyCheckpoint(Point):
+    @property
+    def files(self) -> list[str]:
+        return self.save.changed
+
+
+class Oracle:
+    def __init__(self, ground: Ground) -> None:
+        self.ground, self.control = ground, ground.control
+        used = {ground.points[0].index, ground.point.index}
+        used |= {point.index for one in ground.recorded for point in ground.points_until(one.save.index)[-2:]}
+        self.cleans = [ground.clean(point) for point in ground.points if point.index in used]
+        self.divergence = next((clean.failure for clean in self.cleans if clean.failure), None)
+        """How the job differs from its control even when nothing is damaged."""
+        self.unsteady = self._unsteady() if self.divergence else set()
+        self._sound = {entry for save in self.control.saves for entry in save.snapshot.values()}
+        self._listings_followed: set[frozenset[str]] = set()
+
+    def _unsteady(self) -> set[str]:
+        """The checks that even two resumes of one checkpoint do not agree in."""
+        clean = self.ground.clean(self.ground.point)
+        again = resume(self.ground.bench, self.control, clean.point, clean.until)
+        return {mismatch.check for mismatch in self._differences(clean, again)}
+
+    def judge(self, name: str, state: State, thoroughly: bool = False) -> Judged:
+        """It is followed past its next save, unless it read only sound files and a listing like it has been."""
+        ground, files = self.ground, state.files
+        listing = frozenset(files)
+        thoroughly |= listing not in self._listings_followed
+
+        def has_shown_enough(going: Resume) -> bool:
+            run, start = going.run, going.alignment.start
+            if going.failure and not self.divergence:
+                return bool(run.trace.lead.updates)  # A bad load may yet end in an error, at the update.
+            if thoroughly or not run.read or any(files[name] not in self._sound for name in run.read):
+                return going.alignment.in_control(run.index) >= ground.past_next_save(start)
+            return run.trace.lead.steps >= STEPS_AFTER_SAVE
+
+        kinds = {family(name) for point in ground.points for name in point.files}
+        saved = Save(state.newest, files, [name for name in files if family(name) in kinds], in_background=True)
+        step, checkpoint = (state.named.step, state.named.checkpoint) if state.named else (0, "")
+        point = _AnyCheckpoint(min(state.newest, self.control.index), step, checkpoint, saved, files)
+        until = self.control.index + 1
+        made = resume(ground.bench, self.control, point, until, name=name, kill_when=has_shown_enough, anywhere=True)
+        judged = self._conclude(made, state)
+        if judged.outcome == "recovered":
+            self._listings_followed.add(listing)
+        judged.run = made.run
+        return judged
+
+    def _conclude(self, made: Resume, state: State) -> Judged:
+        run, failure, oracle = made.run, made.failure, None
+        if stopped := self.stoppage(run):
+            is_early = not run.trace.lead.updates
+            if is_early or self.divergence or failure is None or failure.check == "resume-exit":
+                return Judged("refused", stopped if is_early else f"after {_steps(run)}, {stopped}")
+        if not run.trace.lead.passes:
+            return Judged("silent", "it exited with status 0, and trained no more")
+        if doubts := [doubt for doubt in made.findings.having("unknown") if doubt.check == "observed"]:
+            return Judged("unknown", doubts[0].detail)
+        step = self.control.trace.lead.step_of(made.alignment.start) - 1
+        if self._started_over(made):
+            if not state.may_start_over:
+                return Judged("lost", "it started over", 0)
+            step, failure = 0, failure if self._repeats_its_start and not self.divergence else None
+        elif self.divergence:
+            return self._against_clean_resume(made, state)
+        return Judged("silent", _told(failure)) if failure else Judged("recovered", None, step, oracle)
+
+    def stoppage(self, run: Run) -> str | None:
+        if run.ending == "hung":
+            return f"it took no step for {self.ground.bench.settings.timeout:.0f} s"
+        if run.ending == "interrupted":
+            return "it passed the memory cap, and was killed"
+        if run.ending != "failed":
+            return None
+        crashes = run.trace.all(Crash)
+        return f"{crashes[0].exception} at {crashes[0].where}" if crashes else f"it {how_it_ended(run)}"
+
+    def _started_over(self, made: Resume) -> bool:
+        first, passes = _first_pass(made), self.control.trace.lead.passes
+        if made.alignment.start < self.ground.points[0].index and agree(first, passes[0], "parameters"):
+            return True
+        if not made.findings.failed("restored-parameters"):
+            return False
+        # Weights that are drawn anew in each run are known only by being no checkpoint's.
+        trained = {digest for clean in self.cleans for digest in _weights(_first_pass(clean))} - _weights(passes[0])
+        return trained.isdisjoint(_weights(first)) and not self._repeats_its_start
+
+    @functools.cached_property
+    def _repeats_its_start(self) -> bool:
+        ground = self.ground
+        again = ground.run("start", ground.bench.workspace.tree.base, None, lambda _: "kill").trace.lead.passes
+        return bool(again) and agree(again[0], self.control.trace.lead.passes[0], "parameters", "batch", "loss")
+
+    def _against_clean_resume(self, made: Resume, state: State) -> Judged:
+        first = _first_pass(made)
+        alike = (c for c in self.cleans if c.point.index <= state.newest and c.run.trace.lead.passes)
+        if clean := next((c for c in alike if agree(_first_pass(c), first, "parameters")), None):
+            differences = self._differences(clean, made)
+            if self.unsteady:
+                differences = [found for found in differences if found.check in IMMUNE_TO_NOISE - self.unsteady]
+            if differences:
+                return Judged("silent", _told(differences[0], clean.point.step))
+            oracle = "the restored state of its clean resume" if self.unsteady else "its clean resume"
+            return Judged("recovered", None, clean.point.step, oracle)
+        # Else it may hold a save that the control never made, and that no clean resume was made from.
+        for run in filter(None, [self.control, state.left_by]):
+            lead = run.trace.lead
+            known = [*lead.passes[: state.newest + 1 if run is self.control else None], *filter(None, [lead.final])]
+            for index, earlier in enumerate(known):
+                if earlier.prints.get("parameters") == first.prints.get("parameters"):
+                    return Judged("recovered", None, lead.steps_before(index), "the restored parameters alone")
+        is_comparable = state.left_by is None or (self._repeats_its_start and not self.unsteady)
+        return Judged("silent" if is_comparable else "unknown", "its parameters after the load are no checkpoint's")
+
+    def _differences(self, clean: Resume, made: Resume) -> list[Mismatch]:
+        findings, theirs, ours = Findings(), clean.run, made.run
+        alignment = Alignment(clean.alignment.skipped, made.alignment.skipped)
+        for rank in theirs.trace.ranks.keys() & ours.trace.ranks.keys():
+            pair, names = (theirs.trace.ranks[rank], ours.trace.ranks[rank]), theirs.trace.names | ours.trace.names
+            RankComparison(*pair, rank, alignment, names, findings).finish(
+                theirs.ending == "finished", ours.ending == "finished"
+            )
+        point = dataclasses.replace(clean.point, index=alignment.start)
+        for found in outputs.compare(self.ground.bench, theirs, ours, point, alignment).differences[:1]:
+            index = found.version[1]
+            findings.add(Mismatch("later-checkpoints", None, index, theirs.trace.lead.steps_before(index), found.key))
+        return [mismatch for mismatch in findings.having("failed") if mismatch.check not in BY_EFFECT]
+
+
+def _first_pass(made: Resume) -> Pass:
+    passes = made.run.trace.lead.passes
+    return passes[min(made.alignment.skipped, len(passes) - 1)]
+
+
+def _weights(one: Pass) -> set[int]:
+    return set(one.prints["parameters"].values()) if "parameters" in one.prints else set()
+
+
+def _steps(run: Run) -> str:
+    return counted(run.trace.lead.steps, "step")
+
+
+def _told(mismatch: Mismatch, steps_before: int = 0) -> str:
+    return f"first to differ, at step {mismatch.step + steps_before}: {mismatch}"

@@ -1,0 +1,176 @@
+"""`preempt`: a signal, and SIGKILL once the grace period is over."""
+
+import contextlib
+import dataclasses
+import math
+import os
+import signal
+import time
+from collections.abc import Callable
+
+import psutil
+
+from samerun.drills.calls import Call
+from samerun.drills.causes import Cause
+from samerun.drills.crashes import cause_of
+from samerun.drills.disk import Crash
+from samerun.drills.journal import Recorded
+from samerun.drills.live import Interruption
+from samerun.drills.oracle import State
+from samerun.drills.settings import Notice
+from samerun.drills.tally import Case, Skip, Tally, Trial
+from samerun.jobs.run import Decision, Run
+from samerun.jobs.snapshots import Snapshot
+from samerun.trials.control import STEPS_AFTER_SAVE
+from samerun.trials.points import Point
+
+IN_A_ROW = 3
+DELIVERY_SECONDS = 2.0
+
+
+class Preemption:
+    def __init__(self, tally: Tally) -> None:
+        self.tally, self.ground, self.notice = tally, tally.ground, tally.ground.settings.preemption
+        self.sent_at = self.wrote_at = math.inf
+        lead = self.ground.control.trace.lead
+        self.last = lead.index_after(lead.steps - STEPS_AFTER_SAVE)
+        """The pass at which a job that trains on is killed early, so that the control can still judge its resume."""
+
+    def cases(self) -> list[Case]:
+        ground, point, notice = self.ground, self.ground.points[0], self.notice
+        room = self.last - point.index
+        if room < 2:
+            raise Skip("too few steps follow the first checkpoint; raise --steps")
+        sent = f"{notice.signal}, then SIGKILL after {notice.grace:g} s"
+        found = [Case("preempt", "once", f"{sent}, between two saves", self._once, real=True)]
+        if rounds := min(IN_A_ROW, room // 2) if room >= 4 else 0:
+            what = f"{sent}, {rounds} times in a row"
+            found.append(Case("preempt", "in-a-row", what, lambda name: self._in_a_row(name, rounds), real=True))
+        for recorded in [one for one in ground.recorded if ground.points_until(one.since)][:1]:
+            if recorded.save.index <= self.last:
+                what = f"{sent}, in the midst of a save"
+                found.append(Case("preempt", "in-save", what, self._in_save(recorded), real=True))
+        return found
+
+    def _is_overdue(self, _: Run | None = None) -> bool:
+        return time.monotonic() > self.sent_at + self.notice.grace
+
+    def _note_write(self, _: Call) -> None:
+        self.wrote_at = time.monotonic()
+
+    def _send(self, run: Run) -> None:
+        """Then wait for it to reach the trainers, since a launcher passes it on in its own time."""
+        trainers = _processes([process.hello.pid for process in run.trace.trainers if process.hello])
+        wakings = _wakings(trainers)
+        self.sent_at = time.monotonic()
+        for pid in _addressees(self.notice, self.ground.bench.workspace.processes.alive(), run):
+            if pid not in self.ground.bench.workspace.server_pids():
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, getattr(signal, self.notice.signal))
+        deadline = self.sent_at + min(DELIVERY_SECONDS, self.notice.grace)
+        while time.monotonic() < deadline and any(
+            a == b != -1 for a, b in zip(wakings, _wakings(trainers), strict=True)
+        ):
+            time.sleep(0.002)
+
+    def _preempt(self, name: str, files: Snapshot, point: Point | None, at: int, until: int) -> Run:
+        """At the run's own pass `at`."""
+
+        def decide(run: Run) -> Decision:
+            if run.index == at:
+                self._send(run)
+            return "kill" if run.index >= until else "go"
+
+        self.sent_at = math.inf
+        self.ground.kills += 1
+        bench = dataclasses.replace(self.ground.bench, must_die=self._is_overdue)
+        with self.ground.tracing(self._note_write):
+            return self.ground.run(name, files, point, decide, bench, fork=not self.notice.to_every_process)
+
+    def _once(self, name: str) -> Trial:
+        ground, first = self.ground, self.ground.points[0]
+        began = None if self.tally.oracle.divergence else first
+        following = min(ground.points[1].index if ground.points[1:] else self.last, self.last)
+        at, alignment = first.index + max(1, (following - first.index) // 2), ground.aligned(began)
+        files = began.snapshot if began else ground.bench.workspace.tree.base
+        run = self._preempt(f"{name} signalled", files, began, alignment.in_resume(at), alignment.in_resume(self.last))
+        return self._judge(name, self._left(run, began), began, first.step)
+
+    def _in_a_row(self, name: str, rounds: int) -> Trial:
+        point = self.ground.points[0]
+        state, skipped = State(point.snapshot, 0, point), self.ground.aligned(point).skipped
+        for number in range(1, rounds + 1):
+            until = skipped + (self.last - point.index) // rounds
+            run = self._preempt(f"{name} signalled {number}", state.files, state.named, skipped + 1, until)
+            state = self._left(run, state.named)
+        trial = self.tally.judge(name, state, lambda: self._cause(run))
+        if self.tally.oracle.divergence and trial.judged.oracle and "parameters" in trial.judged.oracle:
+            trial.judged.resumed_from = None  # Counted from wherever the last run began.
+        return trial
+
+    def _in_save(self, recorded: Recorded) -> Callable[[str], Trial | None]:
+        disk = self.ground.disk(recorded)
+        writes = [at for at, effect in enumerate(disk.effects) if effect.call.kind == "write"]
+
+        def at_call(live: Interruption, call: Call) -> None:
+            if self.sent_at == math.inf and live.going and live.calls["write"] > len(writes) // 2:
+                self._send(live.going)
+            self._note_write(call)
+
+        def trial(name: str) -> Trial | None:
+            self.sent_at = math.inf
+            live = Interruption(self.tally, recorded, at_call)
+            state = live.run(f"{name} signalled", self.last, self._is_overdue, not self.notice.to_every_process)
+            if self.sent_at == math.inf or state.left_by is None:
+                return None
+            self.ground.kills += 1
+            made = self._judge(name, state, live.began, self.ground.points_until(recorded.since)[-1].step)
+            if self.wrote_at - self.sent_at < DELIVERY_SECONDS * 1.1 and _was_ended_by_signal(state.left_by):
+                torn = Crash(writes[len(writes) // 2])
+                made.cause = lambda: cause_of(self.ground, recorded, disk.state(torn))
+            return made
+
+        return trial
+
+    def _left(self, run: Run, began: Point | None) -> State:
+        return State(run.files, self.ground.control.index, self.ground.newest_complete(run, began), left_by=run)
+
+    def _judge(self, name: str, state: State, began: Point | None, safe_step: int) -> Trial:
+        run, margin = state.left_by, self.notice.grace - (self.wrote_at - self.sent_at)
+        assert run
+        trial = self.tally.judge(name, state, lambda: self._cause(run))
+        resumed_from = trial.judged.resumed_from
+        saved = resumed_from is not None and resumed_from > safe_step
+        trial.facts = {"saved_in_time": saved}
+        if saved and self.ground.tracer:
+            trial.facts["margin_seconds"] = round(min(margin, self.notice.grace), 2)
+        if resumed_from is not None:
+            trial.facts["steps_lost"] = max(0, (began.step if began else 0) + run.trace.lead.steps - resumed_from)
+        return trial
+
+    def _cause(self, run: Run) -> Cause:
+        lines = [use.where for use in run.trace.files("write") if use.where]
+        slug = "grace-too-short" if run.ending == "interrupted" else "unsound-last-save"
+        return Cause(slug, self.notice.signal, lines[-1] if lines else None)
+
+
+def _was_ended_by_signal(run: Run) -> bool:
+    return run.ending == "failed" and (run.status or 0) < 0
+
+
+def _addressees(notice: Notice, alive: list[psutil.Process], run: Run) -> list[int]:
+    return [process.pid for process in alive] if notice.to_every_process else [run.pid]
+
+
+def _processes(pids: list[int]) -> list[psutil.Process]:
+    return [process for process in psutil.process_iter() if process.pid in pids]
+
+
+def _wakings(processes: list[psutil.Process]) -> list[int]:
+    """How often each has gone to sleep, which a paused process does again only after a signal; -1 if it is dead."""
+    counts = [-1] * len(processes)
+    for number, process in enumerate(processes):
+        with contextlib.suppress(psutil.Error):
+            if process.status() != psutil.STATUS_ZOMBIE:
+                counts[number] = process.num_ctx_switches().voluntary
+    return counts
