@@ -19,8 +19,7 @@ from samerun.probe.naming import family as kind_of
 from samerun.trials.leftovers import CHECKPOINT_SUFFIXES
 
 MOST_KEYS = 10
-UNSUPPORTED = "999"
-_POP = b"0"
+UNSUPPORTED = 999
 _STEP = re.compile(r"""(?<![^\s"'{,])((\w*(?:step|iteration|epoch))["']?\s*[:=]\s*)(\d+)(?![\d.])""")
 _VERSION = re.compile(r"""(?<![^\s"'{,])((\w*(?:version|schema))["']?\s*[:=]\s*["']?v?)\d+""")
 
@@ -167,11 +166,11 @@ class Damage:
                     self._rewritten(name, edited, True),
                 )
             for entry in self._top_entries(name):
-                if re.search("version|schema", entry.key):
-                    edit = functools.partial(edits.edit_pickle, entry=entry, added=_POP + f"I{UNSUPPORTED}\n".encode())
+                if re.search("version|schema", entry.name) and entry.value.end - entry.value.start < 64:
+                    edit = functools.partial(edits.set_entry, entry=entry, number=UNSUPPORTED)
                     yield (
                         name,
-                        f"gives {entry.key} as {UNSUPPORTED}",
+                        f"gives {entry.name} as {UNSUPPORTED}",
                         "version-unchecked",
                         self._edited(name, edit, True),
                     )
@@ -181,11 +180,11 @@ class Damage:
 
     def _missing_key(self) -> Iterator[Harm]:
         for name in self.read:
-            weights = [entry for entry in self._entries(name) if entry.key.endswith("weight")][:1]
-            top = [entry for entry in self._top_entries(name) if "." not in entry.key][:MOST_KEYS]
+            weights = [entry for entry in self._entries(name) if entry.name.endswith("weight")][:1]
+            top = [entry for entry in self._top_entries(name) if "." not in entry.name][:MOST_KEYS]
             for entry in dict.fromkeys([*weights, *top]):
-                edit: Edit = functools.partial(edits.edit_pickle, entry=entry, added=_POP * 2)
-                yield name, f"lacks {entry.key}", "key-optional", self._edited(name, edit, True)
+                edit: Edit = functools.partial(edits.drop_entry, entry=entry)
+                yield name, f"lacks {entry.name}", "key-optional", self._edited(name, edit, True)
             tensors = [key for key in edits.safetensors_header(self._path(name)) if key != "__metadata__"]
             for key in [key for key in tensors if key.endswith("weight")][:1] or tensors[:1]:
                 edit = functools.partial(edits.drop_tensor, key=key)

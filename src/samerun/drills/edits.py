@@ -1,8 +1,10 @@
 """Damage to one stored file. Each edit changes a private copy, and nothing in it is executed."""
 
+import itertools
 import json
 import mmap
 import os
+import pickle
 import pickletools
 import re
 import shutil
@@ -72,8 +74,12 @@ def text_of(path: Path) -> str | None:
         return None
 
 
-class _Item(NamedTuple):
+class Item(NamedTuple):
+    """Something on a pickle's stack."""
+
     start: int
+    end: int
+    """Of the opcode that made it."""
     text: str | None = None
     is_mark: bool = False
 
@@ -81,18 +87,20 @@ class _Item(NamedTuple):
 class Entry(NamedTuple):
     """A dictionary's entry in a pickle."""
 
-    key: str
-    end: int
+    name: str
+    key: Item
+    value: Item
+    next_name: str | None
     depth: int
 
 
 def entries(pickled: bytes) -> list[Entry]:
     """Found by following the stack's shape alone."""
-    stack: list[_Item] = []
+    stack: list[Item] = []
     memo: dict[object, str | None] = {}
     found: list[Entry] = []
-    for code, argument, position in pickletools.genops(pickled):
-        at, before, taken = position or 0, code.stack_before, list[_Item]()
+    for (code, argument, at), (_, _, end) in itertools.pairwise(pickletools.genops(pickled)):
+        before, taken = code.stack_before, list[Item]()
         if code.name in ("BINPUT", "LONG_BINPUT", "PUT", "MEMOIZE"):
             memo[len(memo) if code.name == "MEMOIZE" else argument] = stack[-1].text
             continue
@@ -102,12 +110,30 @@ def entries(pickled: bytes) -> list[Entry]:
             del stack[mark:]
         taken = [stack.pop() for _ in before][::-1] + taken
         if code.name in ("SETITEM", "SETITEMS"):
-            pairs = [item for item in taken[1:] if not item.is_mark]
-            ends = [*(item.start for item in pairs[2::2]), at]
-            found += [Entry(key.text, end, len(stack)) for key, end in zip(pairs[::2], ends, strict=False) if key.text]
+            items = [item for item in taken[1:] if not item.is_mark]
+            for key, value, following in zip(items[::2], items[1::2], [*items[2::2], None], strict=True):
+                found += [Entry(key.text, key, value, following and following.text, len(stack))] if key.text else []
         text = memo.get(argument) if "GET" in code.name else argument if "UNICODE" in code.name else None
-        stack += [_Item(taken[0].start if taken else at, text, code.name == "MARK") for _ in code.stack_after]
+        made = Item(taken[0].start if taken else at or 0, end or 0, text, code.name == "MARK")
+        stack += [made] * len(code.stack_after)
     return found
+
+
+def drop_entry(path: Path, entry: Entry) -> None:
+    """With only the opcodes that torch's safe loader knows, which has no POP."""
+    if entry.next_name and entry.name.endswith("weight"):  # The next entry then overwrites it.
+        _splice(path, entry.key.start, entry.key.end, _pickled_text(entry.next_name))
+    else:
+        _splice(path, entry.value.start, entry.value.start, pickle.TUPLE1)
+
+
+def set_entry(path: Path, entry: Entry, number: int) -> None:
+    value = _pickled_text(f"{number}.0.0") if entry.value.text else pickle.BININT + struct.pack("<i", number)
+    _splice(path, entry.value.start, entry.value.end, value)
+
+
+def _pickled_text(text: str) -> bytes:
+    return pickle.BINUNICODE + struct.pack("<I", len(data := text.encode())) + data
 
 
 def pickle_in(path: Path) -> bytes | None:
@@ -121,18 +147,17 @@ def pickle_in(path: Path) -> bytes | None:
     return path.read_bytes() if head[:1] == b"\x80" and path.stat().st_size <= MAX_TEXT_BYTES else None
 
 
-def edit_pickle(path: Path, entry: Entry, added: bytes) -> None:
-    """Add opcodes just after an entry's value. Frames give lengths, and may be left out."""
+def _splice(path: Path, start: int, end: int, opcodes: bytes) -> None:
     pickled = pickle_in(path)
     assert pickled
-    edited = bytearray(pickled[: entry.end] + added + pickled[entry.end :])
-    for at in [at or 0 for code, _, at in pickletools.genops(pickled) if code.name == "FRAME"][::-1]:
-        at += len(added) * (at >= entry.end)
-        del edited[at : at + 9]
+    edited = pickled[:start] + opcodes + pickled[end:]
+    # Frames give lengths that no longer hold, and may be left out.
+    for at in [at or 0 for code, _, at in pickletools.genops(edited) if code.name == "FRAME"][::-1]:
+        edited = edited[:at] + edited[at + 9 :]
     if zipfile.is_zipfile(path):
-        edit_zip(path, lambda name: bytes(edited) if name.endswith("/data.pkl") else None)
+        edit_zip(path, lambda name: edited if name.endswith("/data.pkl") else None)
     else:
-        path.write_bytes(edited)
+        path.write_edited
 
 
 def edit_zip(path: Path, replacement: Callable[[str], bytes | None]) -> None:

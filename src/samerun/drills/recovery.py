@@ -95,6 +95,7 @@ def critical_path(spent: list[Spent], launched: float, end: float) -> list[Stage
     own = [one for one in spent if not one.in_background]
     loads = (one.start for one in own if one.stage not in ("process start", "input position"))
     loading = min(loads, default=end)
+    own = [one for one in own if one.stage in STAGES]
     edges = sorted({launched, end, loading, *(min(max(t, launched), end) for one in own for t in (one.start, one.end))})
     spans: dict[str, list[tuple[float, float]]] = {name: [] for name in STAGES}
     waiting, entered = sorted(own, key=lambda one: (-one.start, one.end)), list[Spent]()

@@ -1,6 +1,7 @@
 """One run of a job: launch it, hold it at each pass, note its saves, and end it."""
 
 import contextlib
+import os
 import re
 import select
 import socket
@@ -131,14 +132,18 @@ class _Supervisor:
 
     def follow(self, process: subprocess.Popen[bytes], listener: socket.socket, sockets: contextlib.ExitStack) -> None:
         run, heard_at = self.run, time.monotonic()
+        waited_for: list[socket.socket | int] = [listener]
+        with contextlib.suppress(AttributeError, OSError):  # Elsewhere than on Linux, its end is seen after a nap.
+            waited_for.append(ended := os.pidfd_open(process.pid))
+            sockets.callback(os.close, ended)
         while run.ending == "running" and process.poll() is None:
             # Each waking takes a core from the job, so a long step is disturbed less often.
             nap = min(max((time.monotonic() - heard_at) / 8, SHORTEST_NAP), LONGEST_NAP)
-            for ready in select.select([listener, *self.connected], [], [], nap)[0]:
+            for ready in select.select([*waited_for, *self.connected], [], [], nap)[0]:
                 heard_at = time.monotonic()
                 if ready is listener:
                     self.connected.append(sockets.enter_context(listener.accept()[0]))
-                else:
+                elif isinstance(ready, socket.socket):
                     self._hear(ready)
             if self.order.must_die(run):
                 run.ending = "interrupted"

@@ -54,6 +54,8 @@ PER_RUN = ("SAMERUN_", "TORCHELASTIC_", "MASTER_", "_", "SHLVL", "OLDPWD")
 
 Environment = dict[str, str]
 
+_loaded_before_the_job: set[str] = set()
+
 
 def lead() -> None:
     """In the control: log each library import, and start this program's server on reaching torch."""
@@ -107,6 +109,7 @@ def serve() -> None:
         atexit.register(_abandon_libraries)  # The first to be registered is the last to run.
         gc.disable()
         set_by_libraries = _preload(f"{address}.imports", listener)
+        _loaded_before_the_job.update(sys.modules.keys() - {"__main__", "builtins", "sys"})
         gc.freeze()
         gc.enable()
         if _safe_to_fork():
@@ -215,7 +218,7 @@ def _draw_fresh_entropy() -> None:
 
 def _abandon_libraries() -> None:
     """Unloading them takes longer than a small resume. Python unloads only the modules that it still lists."""
-    names = [name for name in sys.modules if name.partition(".")[0] in PRELOADED]
+    names = [name for name in sys.modules if name.partition(".")[0] in PRELOADED or name in _loaded_before_the_job]
     ctypes.pythonapi.Py_IncRef(ctypes.py_object([sys.modules.pop(name) for name in names]))
 
 
