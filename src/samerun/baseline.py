@@ -99,7 +99,7 @@ def _of_drill(result: DrillResult) -> Seen:
         or not all(test.passed for test in result.self_tests)
     )
     judged = {family.name for family in result.families if family.status in ("passed", "failed")}
-    return Seen(gaps or [UNEXPLAINED] * (result.verdict == "failed"), not is_in_doubt, judged)
+    return Seen(gaps or [UNEXPLAINED] * (result.verdict == "failed"), bool(judged) and not is_in_doubt, judged)
 
 
 def _write(path: Path, baseline: Baseline) -> None:

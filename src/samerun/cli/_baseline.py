@@ -33,6 +33,8 @@ def baseline_options(function: Command[Held]) -> Command[Held]:
             if update_baseline:
                 raise click.UsageError("--update-baseline needs --baseline FILE.")
             return function(**options)
+        if options.get("at") or options.get("cases"):
+            raise click.UsageError("--baseline needs the whole of a check or of a family, so not --at or --case.")
         baselines.read(baseline, update_baseline)  # Before the job runs.
         result, words = function(**options)
         standing = baselines.hold(result, baseline, bar, update_baseline)

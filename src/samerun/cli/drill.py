@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from samerun.cli._baseline import baseline_options
 from samerun.cli._job import POSITIVE, job_options
 from samerun.cli._reporting import reporting
 from samerun.drills.drilling import run_drill
@@ -48,6 +49,7 @@ _SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 @click.option("--timed/--no-timed", default=True, help="Time a recovery in a fresh process.")
 @click.option("--verbose", "-v", is_flag=True, help="List every drill.")
 @reporting
+@baseline_options
 def command(job: Job, only: tuple[str, ...], verbose: bool, **settings: Any) -> tuple[DrillResult, Callable[[], str]]:
     """Crash COMMAND inside its saves, damage its checkpoints, preempt it, and time its recovery.
 
