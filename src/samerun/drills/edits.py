@@ -157,7 +157,7 @@ def _splice(path: Path, start: int, end: int, opcodes: bytes) -> None:
     if zipfile.is_zipfile(path):
         edit_zip(path, lambda name: edited if name.endswith("/data.pkl") else None)
     else:
-        path.write_edited
+        path.write_bytes(edited)
 
 
 def edit_zip(path: Path, replacement: Callable[[str], bytes | None]) -> None:
