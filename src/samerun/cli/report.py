@@ -28,6 +28,8 @@ def command(result: Path, html: Path | None, **files: Path | None) -> None:
         raise SamerunError("no-result", f"There is no {result}.", "Run a check first, or name a file from --json.")
     record = records.read(result)
     html = html or (result.with_name("report.html") if result.name == Path(RESULT).name else Path(f"{result}.html"))
+    if any(path and path.exists() and path.samefile(result) for path in (html, *files.values())):
+        raise click.UsageError(printable(f"{result} is the result, and would be written over."))
     write(html, render_page(record).encode())
     write_for_ci(digest_of(record), files)
     click.echo(printable(f"Report: {html}"))

@@ -1,24 +1,27 @@
 """What every kind of result comes down to: a verdict, findings and test cases. Each format renders this."""
 
 import itertools
+import re
 import shlex
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
 import click
 
+from samerun.credentials import HIDDEN, credential_in, redacted
 from samerun.drills import record as drills
 from samerun.drills.record import DrillResult
 from samerun.errors import Exit, SamerunError
 from samerun.formats.comparison.differences import Comparison
-from samerun.reports import terminal
+from samerun.reports import samples, terminal
 from samerun.reports.checkpoints import comparison_headline
 from samerun.reports.records import Record
 from samerun.result import Cause, Check, Result
 from samerun.rl.record import Cell, MatrixResult
-from samerun.text import counted
+from samerun.text import counted, listed
 
-MOST_NAMED = 8
+_PLAIN_WORD = re.compile(rf"([\w@%+=:,./-]|{{dir}}|{HIDDEN})+")
 
 Standing = Literal["passed", "failed", "unknown", "skipped"]
 
@@ -60,8 +63,17 @@ class Digest:
 
     @property
     def command(self) -> str:
-        words = shlex.join(self.subject).replace("'{dir}'", "{dir}")
-        return f"samerun {self.kind} {'' if self.kind == 'diff' else '-- '}{words}" if words else ""
+        """As a report gives it, which may be posted for all to see."""
+        words, name = [], ""
+        for word in self.subject:
+            key, equals, value = word.partition("=")
+            if credential_in(name.lstrip("-"), word) and not word.startswith("-") and not equals:
+                word = HIDDEN
+            elif credential_in(key.lstrip("-"), value):
+                word = f"{key}={HIDDEN}"
+            words.append(redacted(word))
+            name = word
+        return " ".join(word if _PLAIN_WORD.fullmatch(word) else shlex.quote(word) for word in words)
 
 
 def digest_of(record: Record) -> Digest:
@@ -80,9 +92,8 @@ def of_error(kind: str, error: SamerunError | OSError) -> Digest:
     return Digest(kind, Exit.COULD_NOT_RUN, "could not run", str(error).partition("\n")[0])
 
 
-def some(names: list[str] | list[int] | list[int | str]) -> str:
-    more = f" and {len(names) - MOST_NAMED:,} more" if names[MOST_NAMED:] else ""
-    return ", ".join(map(str, names[:MOST_NAMED])) + more
+def some(names: Iterable[object]) -> str:
+    return listed(list(map(str, names)))
 
 
 def _known(pairs: dict[str, str | None]) -> dict[str, str]:
@@ -95,7 +106,10 @@ def _after_verdict(headline: str) -> str:
 
 def _of_check(result: Result) -> Digest:
     findings = [_of_cause(cause, result) for cause in result.causes]
-    if result.verdict == "diverged" and not any(cause.confirmed for cause in result.causes):
+    if result.verdict == "diverged" and result.samples:
+        facts = {label: lines[0] for label, *lines in samples.rows(result.samples)}
+        findings.append(Finding("samples", result.reason or "the samples differ", facts=facts))
+    elif result.verdict == "diverged" and not any(cause.confirmed for cause in result.causes):
         summary = f"the first thing to differ is {result.first_difference}" if result.first_difference else None
         findings.insert(0, Finding("diverged", summary or result.reason or "the resume is not the same run"))
     unused = [f"Lost, with no effect so far: {some(result.without_effect)}."] if result.without_effect else []
@@ -105,7 +119,7 @@ def _of_check(result: Result) -> Digest:
         result.verdict,
         _after_verdict(terminal._headline(result)),
         result.command,
-        result.reason,
+        None if any(finding.summary == result.reason for finding in findings) else result.reason,
         findings,
         list(map(_of_named_check, result.checks)),
         [*result.notes, *unused],

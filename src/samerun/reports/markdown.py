@@ -14,7 +14,7 @@ _MARKS = {Exit.PASSED: "✅", Exit.FAULT: "❌"}
 def render_markdown(digest: Digest) -> str:
     tally = Counter(case.status for case in digest.cases)
     failed = [case for case in digest.cases if case.status in ("failed", "unknown")]
-    rows = [f"| {_text(case.name)} | {case.status} | {_text(case.detail or '')} |" for case in failed[:MOST_CASES]]
+    rows = [_row(case.name, case.status, case.detail or "") for case in failed[:MOST_CASES]]
     is_cut = digest.findings[MOST_FINDINGS:] or failed[MOST_CASES:]
     blocks = [
         f"### {_MARKS.get(digest.status, '⚠️')} samerun {digest.kind}: {digest.verdict}",
@@ -35,6 +35,11 @@ def _finding(finding: Finding) -> str:
     rows = {**finding.lines, **finding.facts, "fix": finding.fix}
     items = [f"- {_text(name)}: {_text(text)}" for name, text in rows.items() if text]
     return "\n".join([f"#### {_text(finding.summary)} ({_text(label)})", *items])
+
+
+def _row(*cells: str) -> str:
+    """A table is split into cells before any code span is read."""
+    return "| " + " | ".join(_text(cell).replace("|", "\\|") for cell in cells) + " |"
 
 
 def _line(text: str) -> str:

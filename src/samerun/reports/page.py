@@ -17,11 +17,11 @@ def render_page(record: Record) -> str:
     return render(f"{record.kind}.html", result=record, digest=digest_of(record))
 
 
-def render(template: str, **values: Any) -> str:
+def render(template: str, package: str = "samerun.reports", **values: Any) -> str:
     import jinja2  # Only here: it is slow to import.
 
     pages = jinja2.Environment(
-        loader=jinja2.PackageLoader("samerun.reports"),
+        loader=jinja2.ChoiceLoader([jinja2.PackageLoader(name) for name in (package, "samerun.reports")]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         finalize=_cut,

@@ -56,6 +56,9 @@ def read(path: Path) -> Record:
             raise refusal(f"its kind is {label.kind!r}")
         if (label.version, label.schema) != (1, 1):
             raise refusal("a newer samerun wrote it")
-        return msgspec.json.decode(text, type=_KINDS[label.kind])
+        record: Record = msgspec.json.decode(text, type=_KINDS[label.kind])
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise refusal(str(error)) from error
+    if isinstance(record, Result) and not record.points:
+        raise refusal("it lists no resume")
+    return record

@@ -1,0 +1,1 @@
+"""A page that shows samerun at work, built from real runs."""
