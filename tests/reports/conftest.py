@@ -30,19 +30,20 @@ import torch
 torch.manual_seed(0)
 model, rows = torch.nn.Linear(4, 1), torch.randn(7, 3, 4)
 path, start = Path(sys.argv[1], "<u>last.pt"), 0
-memory = {"<img src=x>": 0.0}
+memory = type("Memory", (), {})()
+setattr(memory, NAME := "<img src=x>", 0.0)
 if path.exists():
     saved = torch.load(path)
     model.load_state_dict(saved["model"])
     start = saved["step"]
 for step in range(start, 260):
-    memory["<img src=x>"] += 0.002
-    target = memory["<img src=x>"] if step >= 229 else 1.0
+    setattr(memory, NAME, getattr(memory, NAME) + 0.002)
+    target = getattr(memory, NAME) if step >= 229 else 1.0
     model.zero_grad()
     (model(rows[step % 7]) - target).square().mean().backward()
     for parameter in model.parameters():
         parameter.data -= 0.01 * parameter.grad
-    if step + 1 in (100, 200):
+    if step + 1 in (180, 200):
         torch.save({"model": model.state_dict(), "step": step + 1}, path)
 """
 

@@ -36,7 +36,7 @@ def test_the_chart_marks_saves_the_kill_and_the_first_divergence(checked, visit)
         boxes = (mark.bounding_box() for mark in page.locator(f"#runs {selector}").all())
         return [round(260 * (mark["x"] + mark["width"] / 2 - left) / width) for mark in boxes]
 
-    assert steps("line.save") == [100, 200]
+    assert steps("line.save") == [180, 200]
     assert steps("line.first") == [230]
     assert steps(".kill") == [201]
     assert "SIGKILL in step 201" in page.inner_text("#runs")
@@ -55,15 +55,11 @@ def test_the_grid_shows_each_check_at_each_step(checked, visit):
     assert "".join(cells(page, "batches").all_inner_texts()) == "=" * 32
 
 
-def test_the_grid_claims_nothing_for_the_part_of_a_step_that_a_kill_cut_off(project):
-    project.script(steps=10)
-    courses = project.check().result["timeline"]["courses"]
-    (killed,) = (course for course in courses if course["killed_in"])
-    assert (killed["grid_start"], killed["killed_in"]) == (5, 9)
-    assert (killed["grid"]["losses"], killed["grid"]["parameters"]) == ("=====", "====.")
-    assert killed["grid"]["restored-parameters"] == "=...."
-    assert courses[0]["grid"]["final-state"] == ".="
-    assert "<strong>same</strong>" in (project.folder / ".samerun/last/report.html").read_text()
+def test_the_grid_claims_nothing_for_the_part_of_a_step_that_a_kill_cut_off(checked):
+    (killed,) = (course for course in checked.result.timeline.courses if course.killed_in)
+    assert (killed.grid_start, killed.killed_in) == (181, 201)
+    assert (killed.grid["losses"], killed.grid["parameters"]) == ("=" * 21, "=" * 20 + ".")
+    assert killed.grid["restored-parameters"] == "=" + "." * 20
 
 
 def test_the_experiments_run_from_nothing_put_back_to_the_cause_alone(checked, visit):

@@ -1,6 +1,7 @@
 """The report: one HTML page that needs no other file, no script and no network."""
 
-from typing import Any
+import functools
+from typing import TYPE_CHECKING, Any
 
 from samerun.gate.catalogue import CHECKS
 from samerun.reports import terminal
@@ -10,6 +11,9 @@ from samerun.reports.digest import digest_of, some
 from samerun.reports.records import Record
 from samerun.text import counted, printable
 
+if TYPE_CHECKING:
+    import jinja2
+
 LONGEST_TEXT = 2000
 
 
@@ -18,6 +22,12 @@ def render_page(record: Record) -> str:
 
 
 def render(template: str, package: str = "samerun.reports", **values: Any) -> str:
+    lines = _templates(package).get_template(template).render(values).split("\n")
+    return "\n".join(line if line.isprintable() else printable(line) for line in lines) + "\n"
+
+
+@functools.cache
+def _templates(package: str) -> "jinja2.Environment":
     import jinja2  # Only here: it is slow to import.
 
     pages = jinja2.Environment(
@@ -30,8 +40,7 @@ def render(template: str, package: str = "samerun.reports", **values: Any) -> st
     )
     pages.globals |= {"Axis": Axis, "Chart": Chart, "CHECKS": CHECKS, "digest_of": digest_of}
     pages.filters |= {"counted": counted, "some": some, "size": size, "action": terminal._action, "number": _number}
-    lines = pages.get_template(template).render(values).split("\n")
-    return "\n".join(line if line.isprintable() else printable(line) for line in lines) + "\n"
+    return pages
 
 
 def _cut(value: object) -> object:

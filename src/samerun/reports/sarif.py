@@ -1,6 +1,5 @@
 """SARIF 2.1.0, with each finding on the user's own line."""
 
-import importlib.metadata
 import json
 import os
 import urllib.parse
@@ -13,6 +12,8 @@ from samerun.text import printable
 
 
 def render_sarif(digest: Digest) -> str:
+    import importlib.metadata  # Only here: it would slow the start of every check.
+
     findings = digest.findings
     if digest.status != Exit.PASSED and not any(finding.level == "error" for finding in findings):
         # An empty list would read as a clean job.
