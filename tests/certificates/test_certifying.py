@@ -82,3 +82,9 @@ def test_code_that_changes_under_the_test_is_not_signed(project, certify):
     project.write("late.py", "")
     assert "late.py changed" in process.communicate()[0]
     assert process.returncode == 2 and not (project.folder / "samerun-certificate").exists()
+
+
+def test_certify_has_its_own_table_of_settings(project):
+    project.write("pyproject.toml", '[tool.samerun]\ncommand = "true"\nat = 4\n[tool.samerun.certify]\npolicy = "spt"')
+    outcome = project.run("samerun", "certify")
+    assert outcome.status == 2 and "Did you mean spot?" in outcome.text

@@ -27,12 +27,12 @@ def load(ctx: click.Context, *_: object) -> None:
         raise SamerunError("bad-settings", f"Cannot read {path}: {error}.") from error
     root = ctx.find_root()
     assert isinstance(root.command, click.Group)
-    own = table.get(ctx.command.name or "", {}) if ctx.command.name != "check" else {}
+    own = table.get(ctx.info_name or "", {}) if ctx.info_name != "check" else {}
     common = {key: value for key, value in table.items() if not (key in OWN_TABLES and isinstance(value, dict))}
     ctx.default_map = _defaults(root.command.get_command(root, "check"), common, path, "tool.samerun")
-    if ctx.command.name != "check":
+    if ctx.info_name != "check":
         ctx.default_map = {name: value for name, value in ctx.default_map.items() if name in SHARED}
-        ctx.default_map |= _defaults(ctx.command, own, path, f"tool.samerun.{ctx.command.name}")
+        ctx.default_map |= _defaults(ctx.command, own, path, f"tool.samerun.{ctx.info_name}")
 
 
 def _defaults(command: click.Command | None, table: dict[str, Any], path: Path, title: str) -> dict[str, Any]:
