@@ -42,7 +42,7 @@ class _Ledger:
     def _start(self) -> None:
         assert link.plan.samples
         self._lock = threading.RLock()
-        self._pid, self._has_trained, self._trained_at = os.getpid(), False, 0
+        self._pid, self._world_size, self._trained_at = os.getpid(), 0, 0
         self._random = random.Random()  # Never the job's own.
         self._delays_left = DELAYED_CALLS if link.plan.samples.number else 0
 
@@ -53,7 +53,8 @@ class _Ledger:
             if self._random.random() < 0.25:
                 time.sleep(self._random.uniform(0, LONGEST_DELAY))
         try:
-            ids, version = _plain_ids(ids), None if version is None else operator.index(version)
+            ids = ids if type(ids) is list and _PLAIN.issuperset(map(type, ids)) else _plain_ids(ids)
+            version = None if version is None else operator.index(version)
             if verb == "trained":
                 self._step(ids, version)
             else:
@@ -61,30 +62,24 @@ class _Ledger:
         except (TypeError, OverflowError, UnicodeError) as error:
             self._emit("misused", [], None, f"ledger.{verb}: {error}")
 
-    def _emit(self, verb: LedgerVerb, ids: list[int | str], version: int | None, text: str | None = None) -> None:
-        link.emit(LedgerCall(verb, ids, version, text, time.monotonic_ns(), self._pid ^ threading.get_ident()))
+    def _emit(self, verb: LedgerVerb, ids: list[int | str], version: int | None, text: str | None = None) -> int:
+        link.emit(LedgerCall(verb, ids, version, text, now := time.monotonic_ns(), self._pid ^ threading.get_ident()))
+        return now
 
     def _step(self, ids: list[int | str], version: int | None) -> None:
         with self._lock:
-            if not self._has_trained:
-                self._has_trained = True
-                rank, world_size = _rank_and_world_size()
+            if not self._world_size:
+                rank, self._world_size = _rank_and_world_size()
                 link.share_trace(rank)
-                link.emit(Hello(self._pid, rank, world_size, None, 0), even_if_muted=True)
-                self._is_alone = world_size == 1
+                link.emit(Hello(self._pid, rank, self._world_size, None, 0), even_if_muted=True)
             link.trainer = threading.get_ident()
-            in_burst = time.monotonic_ns() - self._trained_at < BURST_NANOSECONDS and not link.wrote
-            self._emit("trained", ids, version)
-            if (
-                in_burst
-                and self._is_alone
-                and link.passes > PAUSE_AT_LEAST_EVERY
-                and link.passes % PAUSE_AT_LEAST_EVERY
-            ):
+            before, self._trained_at = self._trained_at, self._emit("trained", ids, version)
+            in_burst = self._trained_at - before < BURST_NANOSECONDS and not link.wrote and self._world_size == 1
+            if in_burst and link.passes > PAUSE_AT_LEAST_EVERY and link.passes % PAUSE_AT_LEAST_EVERY:
                 link.passes += 1
             else:
                 link.pause(lambda: None, even_if_muted=True)
-            self._trained_at = time.monotonic_ns()
+                self._trained_at = time.monotonic_ns()
 
     def _note_write(self, action: files.Action, path: str) -> None:
         """The first write of a save shows which calls came before the checkpoint."""

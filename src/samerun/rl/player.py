@@ -5,6 +5,7 @@ It never makes a buffer itself, so nothing but the saved folder passes from one 
 
 import asyncio
 import contextlib
+import gc
 import importlib.util
 import inspect
 import operator
@@ -52,6 +53,7 @@ def serve() -> None:
         adapter, failure = _load(source), None
     except BaseException:
         adapter, failure = None, Recovery(error=traceback.format_exc())
+    gc.freeze()  # Or each fork would copy the heap to collect it.
     for line in requests:
         scenario, sampler = msgspec.json.decode(line, type=tuple[Scenario, str])
         answers.write(msgspec.json.encode(failure or _play(source, adapter, scenario, sampler)) + b"\n")

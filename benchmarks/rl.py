@@ -1,0 +1,150 @@
+"""What the ledger and the rollout buffer cost, and whether the buffer holds.
+
+python benchmarks/rl.py ledger | million | saves | scenarios [N] | kills [N] | checked-kills [N]
+"""
+
+import importlib.util
+import os
+import pickle
+import random
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+import samerun
+from samerun.rl import Adapter, RolloutBuffer
+from samerun.rl.buffer import Task
+
+JOBS = Path(__file__).resolve().parent / "jobs/rl"
+EXAMPLE = JOBS.parents[2] / "examples/rl/grpo.py"
+
+
+def check(folder, *words, **settings):
+    command = [sys.executable, *words]
+    return samerun.check(command, cwd=folder, settings=samerun.Settings(compare="samples", **settings))
+
+
+def ledger(folder):
+    print("off:", subprocess.check_output([sys.executable, JOBS / "timed.py", folder], text=True), sep="\n")
+    result = check(folder, JOBS / "timed.py", "{dir}", kills=1, steps=10**6)
+    print("on:", (folder / result.logs / "control.log").read_text(), sep="\n")
+
+
+def million(folder):
+    started = os.times()
+    result = check(folder, JOBS / "many.py", "{dir}")
+    assert result.samples.lost == list(range(500_000, 501_000)), result.reason
+    own, jobs = (sum(os.times()[part]) - sum(started[part]) for part in (slice(0, 2), slice(2, 4)))
+    print(f"{result.reason} {len(result.points)} resumes in {result.seconds} s.")
+    print(f"CPU: samerun {own:.1f} s, the job's runs {jobs:.1f} s")
+
+
+def saves(folder):
+    """Rollouts of 16 KiB, of which 256 are new at the second save."""
+    chance = np.random.default_rng(0)
+    for held in (1024, 4096, 16384):
+        buffer = RolloutBuffer(group_size=4, groups_per_step=held, lag=1)
+        store = samerun.Store(folder / str(held), read_back="none")
+        for step, count in enumerate((held, 256)):
+            for _ in range(count):
+                buffer.finish(buffer.next_task(), {"tokens": chance.integers(50_000, size=2048)})
+            before, started = size_of(folder), time.process_time()
+            store.save(step, {"buffer": buffer})
+            written, seconds = size_of(folder) - before, time.process_time() - started
+            print(f"{held} held, {count} new: {written / 2**20:.1f} MiB written, {seconds * 1e3:.0f} ms of CPU")
+
+
+def size_of(folder):
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+class Pickled(Adapter):
+    """Without a store, which needs torch and so makes each fork slow. It also asks for each rollout back."""
+
+    def __init__(self, sampler, lag, group_size):
+        self.buffer = RolloutBuffer(sampler=sampler, lag=lag, group_size=group_size, groups_per_step=3)
+
+    def reserve(self, group, version, target_step):
+        assert self.buffer.reserve(version, target_step) == group
+
+    def finish(self, group, rollout):
+        self.buffer.finish(Task(group, rollout), [group, rollout])
+
+    def select(self, groups):
+        self.buffer.select(groups=groups)
+        self.buffer.advance()
+
+    def evict(self, groups):
+        self.buffer.evict(groups)
+
+    def save(self, folder):
+        (folder / "state").write_bytes(pickle.dumps((self.buffer.state_dict(), self.buffer.held())))
+
+    def restore(self, folder):
+        state, held = pickle.loads((folder / "state").read_bytes())
+        self.buffer.load_state_dict(state)
+        assert self.buffer.held() == held
+        return self.buffer.held()
+
+
+def scenarios(folder, count=10_000):
+    started = time.monotonic()
+    samerun.rl.generated(Pickled, examples=count)()
+    print(f"{count:,} generated scenarios lost nothing, in {time.monotonic() - started:.0f} s")
+
+
+def kills(folder, count=200):
+    """SIGKILL the example at random moments, saves among them, and judge it by what it prints alone."""
+    spec = importlib.util.spec_from_file_location("grpo", EXAMPLE)
+    spec.loader.exec_module(example := importlib.util.module_from_spec(spec))
+    example.torch.optim.Adam([example.torch.zeros(1)]), samerun.Store  # Imported once, before the forks.
+    killed = runs = partial = 0
+    while killed < count:
+        out, log, runs = folder / f"run{runs}", folder / f"log{runs}", runs + 1
+        sampler = ["weight_fifo", "in_order"][runs % 2]
+        while run_until_killed(example, log, "--out", str(out), "--save-every", "2", "--sampler", sampler):
+            killed += 1
+        steps = dict(re.findall(r"step (\d+): .* groups \[(.*)\]\n", log.read_text()))  # The last of each counts.
+        assert Counter(int(group) for groups in steps.values() for group in groups.split(",")) == Counter(range(160))
+        partial += len(re.findall(r"Resumed .*: [123]\b", log.read_text()))
+    print(f"{killed} kills in {runs} runs: nothing lost or repeated. {partial} resumes held a partly generated group.")
+
+
+def run_until_killed(example, log, *words):
+    log.touch()
+    size = log.stat().st_size
+    if not (child := os.fork()):
+        try:
+            sys.argv[1:], sys.stdout = words, log.open("a", buffering=1)
+            example.main()
+            os._exit(0)
+        finally:
+            sys.excepthook(*sys.exc_info())
+            os._exit(1)
+    while log.stat().st_size == size:
+        assert not os.waitid(os.P_PID, child, os.WEXITED | os.WNOHANG | os.WNOWAIT) or log.stat().st_size > size
+        time.sleep(0.002)
+    time.sleep(random.uniform(0, 0.15))
+    os.kill(child, signal.SIGKILL)
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    assert status <= 0
+    return status
+
+
+def checked_kills(folder, count=200):
+    words = "--out", "{dir}", "--save-every", "2", "--prompts", str(8 * count + 32)
+    result = check(folder, EXAMPLE, *words, kills=count, steps=10**6)
+    print(f"{result.verdict} after {result.kills} kills in a row, in {result.seconds} s", result.reason or "")
+    assert result.verdict == "same" and result.kills == count
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        globals()[sys.argv[1].replace("-", "_")](Path(scratch), *map(int, sys.argv[2:]))
