@@ -10,13 +10,13 @@ import pytest
 import xmlschema
 from markdown_it import MarkdownIt
 
-from samerun.errors import SamerunError
+from samerun.errors import Exit, SamerunError
 from samerun.reports.digest import digest_of, of_error
 from samerun.reports.junit import render_junit
 from samerun.reports.markdown import render_markdown
 from samerun.reports.records import to_json
 from samerun.reports.sarif import render_sarif
-from samerun.result import Check
+from samerun.result import AgainstBaseline, Check
 
 
 @pytest.fixture(scope="module")
@@ -42,9 +42,12 @@ def outcomes(checked):
     """A digest for each way in which a check can end."""
     result, replace = checked.result, msgspec.structs.replace
     sound = replace(result, causes=[], diagnosis=None, first_divergent_step=None, checks=[Check("losses", "passed")])
+    closed = AgainstBaseline(Exit.FAULT, [], [], ["state"])
     return {
         "same": digest_of(replace(sound, verdict="same")),
         "accepted": digest_of(replace(result, accepted=True)),
+        "known gap": digest_of(replace(result, against_baseline=AgainstBaseline(Exit.PASSED, [], ["state"], []))),
+        "gap closed": digest_of(replace(sound, verdict="same", against_baseline=closed)),
         "inconclusive": digest_of(replace(sound, verdict="inconclusive", reason="It is noisy.")),
         "unexplained": digest_of(replace(result, causes=[])),
         "error": of_error("check", SamerunError("job-failed", "It \x00 failed.")),
@@ -67,7 +70,7 @@ def test_every_outcome_fits_the_schemas(outcomes, validate, checked, monkeypatch
 
 def test_the_files_fail_just_when_the_command_does(outcomes, record):
     for name, digest in (outcomes | {"failure": digest_of(record)}).items():
-        fails = name not in ("same", "accepted")
+        fails = name not in ("same", "accepted", "known gap")
         suite = ElementTree.fromstring(render_junit(digest))[0]
         assert (int(suite.get("failures")) + int(suite.get("errors")) > 0) == fails, name
         assert any(found["level"] == "error" for found in results_in(render_sarif(digest))) == fails, name
@@ -122,7 +125,9 @@ def test_a_pipe_in_a_name_does_not_split_a_table_cell(samples, markup, visit):
 def test_a_credential_in_the_command_is_not_shown(drill):
     drill.command = ["train.py", "--api-key", "wombat-123456", "hub.token=wombat-123456", "hf_" + "w" * 34, "--n", "5"]
     hidden = "train.py --api-key <credential> hub.token=<credential> <credential> --n 5"
-    assert digest_of(drill).command == hidden
+    drill.findings[0].replay = " ".join(drill.command)
+    digest = digest_of(drill)
+    assert digest.command == digest.findings[0].facts["replay"] == hidden
 
 
 def test_report_writes_the_files_from_json(drill, samerun):

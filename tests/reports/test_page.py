@@ -89,6 +89,12 @@ def test_it_is_legible_on_a_phone(record, scheme, visit, illegible):
     assert (red < 128) == (scheme == "dark")
 
 
+def test_no_failure_is_off_the_edge_of_a_phone(drill, matrix, visit):
+    for record in (drill, matrix):
+        tables = visit(render_page(record), width=360).locator(".card > .scroll")
+        assert tables.evaluate_all("(all) => all.map((one) => one.scrollWidth - one.clientWidth)") == [0]
+
+
 def test_the_keyboard_opens_every_section(checked, visit):
     page = visit(render_page(checked.result))
     assert page.locator("details:not([open])").count() > 2
@@ -124,7 +130,8 @@ def test_a_scenario_matrix_has_each_cell_and_the_groups_of_a_failure(matrix, vis
 def test_lost_and_repeated_samples_are_named_with_their_history(samples, visit):
     text = visit(render_page(samples)).inner_text("#samples")
     assert "11, 12" in text
-    assert "control: issued\xa0(3) → checkpoint\xa0(4)" in text
+    assert "control: issued\xa0(3) → checkpoint\xa0(4)\nresume: never seen" in text
+    assert "stale\nnot judged" in text
 
 
 def test_100_000_steps_make_a_small_page_that_keeps_a_spike(checked, visit):

@@ -9,19 +9,23 @@ from typing import Literal
 
 import click
 
+from samerun import baseline
 from samerun.credentials import HIDDEN, credential_in, redacted
 from samerun.drills import record as drills
 from samerun.drills.record import DrillResult
 from samerun.errors import Exit, SamerunError
 from samerun.formats.comparison.differences import Comparison
+from samerun.reports import drills as drill_words
 from samerun.reports import samples, terminal
 from samerun.reports.checkpoints import comparison_headline
 from samerun.reports.records import Record
-from samerun.result import Cause, Check, Result
+from samerun.result import AgainstBaseline, Cause, Check, Result
 from samerun.rl.record import Cell, MatrixResult
 from samerun.text import counted, listed
 
-_PLAIN_WORD = re.compile(rf"([\w@%+=:,./-]|{{dir}}|{HIDDEN})+")
+_PLAIN_WORD = re.compile(r"([\w@%+=:,./-]|\{dir\})+")
+VERBATIM = ("files", "replay")
+"""The facts of a finding that are to be copied, not read."""
 
 Standing = Literal["passed", "failed", "unknown", "skipped"]
 
@@ -63,28 +67,38 @@ class Digest:
 
     @property
     def command(self) -> str:
-        """As a report gives it, which may be posted for all to see."""
-        words, name = [], ""
-        for word in self.subject:
-            key, equals, value = word.partition("=")
-            if credential_in(name.lstrip("-"), word) and not word.startswith("-") and not equals:
-                word = HIDDEN
-            elif credential_in(key.lstrip("-"), value):
-                word = f"{key}={HIDDEN}"
-            words.append(redacted(word))
-            name = word
-        return " ".join(word if _PLAIN_WORD.fullmatch(word) else shlex.quote(word) for word in words)
+        words = (word if _PLAIN_WORD.fullmatch(word) else shlex.quote(word) for word in self.subject)
+        return _without_credentials(" ".join(words), self.subject)
+
+
+def _without_credentials(text: str, command: list[str]) -> str:
+    """A report may be posted for all to see."""
+    options = [(name, value) for name, value in itertools.pairwise(command) if not value.startswith("-")]
+    for name, value in (*options, *(word.partition("=")[::2] for word in command)):
+        if credential_in(name.lstrip("-"), value) == "secret":
+            text = text.replace(shlex.quote(value), HIDDEN).replace(value, HIDDEN)
+    return redacted(text)
 
 
 def digest_of(record: Record) -> Digest:
     match record:
         case Result():
-            return _of_check(record)
+            return _held(_of_check(record), record.against_baseline)
         case DrillResult():
-            return _of_drill(record)
+            return _held(_of_drill(record), record.against_baseline)
         case Comparison():
             return _of_diff(record)
     return _of_matrix(record)
+
+
+def _held(digest: Digest, held: AgainstBaseline | None) -> Digest:
+    """A fault that the policy or a baseline accepts is only a warning."""
+    if digest.status == Exit.PASSED or (held and not held.regressions):
+        for finding in digest.findings:
+            finding.level = "warning" if finding.level == "error" else finding.level
+    if held:
+        digest.reason = " ".join(filter(None, [baseline.worded(held), digest.reason]))
+    return digest
 
 
 def of_error(kind: str, error: SamerunError | OSError) -> Digest:
@@ -133,7 +147,7 @@ def _of_cause(cause: Cause, result: Result) -> Finding:
     used = f"first used by {cause.first_used_by}" if cause.first_used_by else "first used"
     lines = _known({"spoiled": cause.spoiled_at, used: cause.first_used_at, "created": cause.created_at})
     if cause.where and cause.where not in lines.values():
-        lines["seen"] = cause.where
+        lines["where"] = cause.where
     facts = {
         "effect": terminal._WEIGHT[cause.severity] + (f": it {cause.effect}" if cause.effect else ""),
         "ranks": some(cause.ranks),
@@ -142,8 +156,7 @@ def _of_cause(cause: Cause, result: Result) -> Finding:
         what = "the other causes too" if result.causes[1:] else "nothing else"
         facts["proof"] = f"with it put back and {what}, steps {steps[0]:,} to {steps[1]:,} are bitwise identical"
     lines = dict(sorted(lines.items(), key=lambda line: line[1] != cause.where))
-    level: Literal["error", "warning"] = "warning" if result.accepted else "error"
-    return Finding(cause.kind, cause.summary, "confirmed", level, lines, _known({**facts}), cause.fix)
+    return Finding(cause.kind, cause.summary, "confirmed", "error", lines, _known({**facts}), cause.fix)
 
 
 def _of_named_check(check: Check) -> Case:
@@ -154,32 +167,27 @@ def _of_named_check(check: Check) -> Case:
 
 
 def _of_drill(result: DrillResult) -> Digest:
-    failed = [family.name for family in result.families if family.status == "failed"]
-    ran = counted(len(result.drills), "drill")
-    headline = {
-        "passed": f"the job came through all {ran}",
-        "failed": f"{sum(not drill.passed for drill in result.drills):,} of {ran} failed: {', '.join(failed)}",
-        "inconclusive": f"no fault was found in {ran}, and not all could be judged",
-    }[result.verdict]
     judged_against = ["The job diverges even from a good checkpoint, so each drill was judged against a clean resume."]
     return Digest(
         "drill",
         result.exit_status,
         result.verdict,
-        headline,
+        _after_verdict(drill_words._headline(result)),
         result.command,
         result.reason,
-        list(map(_of_drill_finding, result.findings)),
+        [_of_drill_finding(finding, result) for finding in result.findings],
         [_of_family(family, result) for family in result.families],
         [*judged_against * (result.baseline == "clean-resume"), *result.notes],
         result.seconds,
     )
 
 
-def _of_drill_finding(finding: drills.Finding) -> Finding:
+def _of_drill_finding(finding: drills.Finding, result: DrillResult) -> Finding:
     failed = f"{counted(len(finding.cases), 'drill')} of {', '.join(finding.families)}: {', '.join(finding.outcomes)}"
-    facts = _known({"failed": failed, "files": finding.state, "replay": finding.replay})
-    lines = _known({"seen": finding.where})
+    first = next((drill_words._told(drill) for drill in result.drills if drill.case in finding.cases[:1]), None)
+    replay = _without_credentials(finding.replay, result.command)
+    facts = _known({"failed": failed, "first": first, "files": finding.state, "replay": replay})
+    lines = _known({"where": finding.where})
     return Finding(finding.slug, finding.summary, "confirmed" * finding.confirmed, "error", lines, facts, finding.fix)
 
 
@@ -212,7 +220,8 @@ def _of_matrix(result: MatrixResult) -> Digest:
         if cell.fails
     ]
     gaps = sum(cell.outcome == "known-gap" for cell in result.cells)
-    headline = f"{len(findings):,} of {counted(len(cases), 'cell')} failed, with {counted(gaps, 'known gap')}"
+    headline = f"{len(findings) or 'none'} of {counted(len(cases), 'cell')} failed"
+    headline += f", with {counted(gaps, 'known gap')}" if gaps else ""
     verdict = "failed" if findings else "passed"
     return Digest("matrix", result.exit_status, verdict, headline, [], None, findings, cases, [], result.seconds)
 
@@ -220,6 +229,7 @@ def _of_matrix(result: MatrixResult) -> Digest:
 def _of_cell(cell: Cell) -> Case:
     groups = {"lost": cell.lost, "repeated": cell.repeated, "unexpected": cell.unexpected, "now kept": cell.closed}
     said = [f"{fault}: {some(ids)}" for fault, ids in groups.items() if ids]
+    error = cell.error and cell.error.strip().rpartition("\n")[2]
     status: Standing = "failed" if cell.fails else "skipped" if cell.outcome == "known-gap" else "passed"
     name = f"{cell.buffer}, {cell.scenario}, {cell.sampler} ({cell.bar})"
-    return Case(name, status, "; ".join(filter(None, [cell.outcome, *said, cell.error])))
+    return Case(name, status, "; ".join(filter(None, [cell.outcome, *said, error])))

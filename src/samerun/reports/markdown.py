@@ -4,7 +4,7 @@ import re
 from collections import Counter
 
 from samerun.errors import Exit
-from samerun.reports.digest import Digest, Finding
+from samerun.reports.digest import VERBATIM, Digest, Finding
 from samerun.text import printable
 
 MOST_FINDINGS, MOST_CASES, LONGEST_TEXT = 10, 20, 600
@@ -33,7 +33,11 @@ def render_markdown(digest: Digest) -> str:
 def _finding(finding: Finding) -> str:
     label = ", ".join(filter(None, [finding.rule, finding.standing]))
     rows = {**finding.lines, **finding.facts, "fix": finding.fix}
-    items = [f"- {_text(name)}: {_text(text)}" for name, text in rows.items() if text]
+    items = [
+        f"- {_text(name)}: {_code(_line(text)) if name in VERBATIM else _text(text)}"
+        for name, text in rows.items()
+        if text
+    ]
     return "\n".join([f"#### {_text(finding.summary)} ({_text(label)})", *items])
 
 
@@ -52,9 +56,14 @@ def _text(text: str) -> str:
 
 
 def _word(word: str) -> str:
-    if re.fullmatch(r"\(?[^\W_]+([-',][^\W_]+|\.\d+)*[).,:;]*", word):
+    inner = word.lstrip("(")
+    core = inner.rstrip(",:;." if "(" in inner else "),:;.")
+    if not core or re.fullmatch(r"[^\W_]+([-',][^\W_]+|\.\d+)*", core):
         return word
-    word, ending = re.fullmatch(r"(.+?)([,:;.]*)", word).groups()  # type: ignore[union-attr]
-    fence = "`" * (1 + max(map(len, re.findall("`+", word)), default=0))
-    space = " " * ("`" in word)
-    return fence + space + word + space + fence + ending
+    return word.removesuffix(inner) + _code(core) + inner.removeprefix(core)
+
+
+def _code(text: str) -> str:
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    space = " " * ("`" in text)
+    return fence + space + text + space + fence

@@ -4,10 +4,10 @@ import functools
 from typing import TYPE_CHECKING, Any
 
 from samerun.gate.catalogue import CHECKS
-from samerun.reports import terminal
+from samerun.reports import drills, terminal
 from samerun.reports.chart import Axis, Chart
 from samerun.reports.checkpoints import size
-from samerun.reports.digest import digest_of, some
+from samerun.reports.digest import VERBATIM, digest_of, some
 from samerun.reports.records import Record
 from samerun.text import counted, printable
 
@@ -38,8 +38,9 @@ def _templates(package: str) -> "jinja2.Environment":
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    pages.globals |= {"Axis": Axis, "Chart": Chart, "CHECKS": CHECKS, "digest_of": digest_of}
+    pages.globals |= {"Axis": Axis, "Chart": Chart, "CHECKS": CHECKS, "VERBATIM": VERBATIM, "digest_of": digest_of}
     pages.filters |= {"counted": counted, "some": some, "size": size, "action": terminal._action, "number": _number}
+    pages.filters["duration"] = drills._duration
     return pages
 
 
