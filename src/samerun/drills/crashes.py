@@ -88,8 +88,7 @@ class Crashes:
         if not crash.lost or self._trial(recorded, whole, f"{name} with nothing lost").judged.outcome != "recovered":
             return cause_of(ground, recorded, disk.state(whole))
         lost = min(crash.lost, key=lambda effect: (bool(effect.names), -disk.effects.index(effect)))
-        renames = (e.call.other for e in disk.effects[::-1] if e.node is lost.node and e.call.kind == "rename")
-        final = next(renames, lost.call.name)
+        final = disk.final_name(lost)
         slug, line = "folder-not-synced" if lost.names else "file-not-synced", ground.line_of(recorded, final)
         return Cause(slug, ground.bench.workspace.shown(final), line)
 
@@ -178,6 +177,6 @@ def _unpowered(ground: Ground, disk: Disk, crash: Crash) -> str:
     shown = ground.bench.workspace.shown
     when = f"before {doing(ground, disk.effects[crash.at].call)}" if crash.at < len(disk.effects) else "at its end"
     part = "the data" if crash.manner == "empty" else "a part of the data"
-    lost = sorted(doing(ground, e.call) if e.names else f"{part} of {shown(e.call.name)}" for e in crash.lost)
+    lost = sorted(doing(ground, e.call) if e.names else f"{part} of {shown(disk.final_name(e))}" for e in crash.lost)
     more = f", and {len(lost) - 3} more" if lost[3:] else ""
     return f"the power fails {when}" + (f"; lost: {', '.join(lost[:3])}{more}" if lost else "")

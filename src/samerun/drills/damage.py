@@ -103,7 +103,9 @@ class Damage:
 
     def _flips(self) -> Iterator[tuple[str, edits.Target, Edit]]:
         for name in self.read:
-            for target in edits.tensor_targets(self._path(name)) if name not in self.texts else ():
+            for target in (
+                edits.tensor_targets(self._path(name), name.endswith(".distcp")) if name not in self.texts else ()
+            ):
                 yield name, target, functools.partial(edits.flip, byte=target.byte)
 
     def _bit_flip(self) -> Iterator[Harm]:

@@ -160,6 +160,10 @@ class Disk:
             cut[self.effects[crash.at].node] = self.effects[crash.at]
         return {name: (node, made.get(node, 0), cut.get(node)) for name, node in self._walk(names, self._root, "")}
 
+    def final_name(self, effect: Effect) -> str:
+        renames = (e.call.other for e in self.effects[::-1] if e.node is effect.node and e.call.kind == "rename")
+        return next(renames, effect.call.name)
+
     def key(self, crash: Crash) -> Hashable:
         """Equal for two crashes that leave the same files."""
         layout = self._layout(crash)

@@ -22,11 +22,12 @@ def cases(tally: Tally) -> list[Case]:
     ground, found = tally.ground, []
     for recorded in [one for one in ground.recorded if ground.points_until(one.since)] or ground.recorded:
         effects, step = ground.disk(recorded).effects, ground.control.trace.lead.steps_before(recorded.save.index)
+        first_made = next((effect for effect in effects if effect.call.kind in ("create", "mkdir")), None)
         for at, effect in enumerate(effects):
             call, edits = effect.call, effect.node.edits if effect.node else []
             is_middle = call.kind == "write" and effect is edits[len(edits) // 2]
             is_last = call.kind == "write" and effect is edits[-1]  # Often made on closing, where errors are dropped.
-            if is_middle or is_last or call.kind in ("create", "mkdir") or (call.kind == "sync" and edits):
+            if is_middle or is_last or effect is first_made or (call.kind == "sync" and edits):
                 error = errno.EIO if call.kind == "sync" else errno.ENOSPC
                 what = (
                     f"in the save of step {step}, {errno.errorcode[error]} on {doing(ground, call)}, and from then on"

@@ -19,7 +19,7 @@ from samerun.formats.checkpoint import Checkpoint
 from samerun.formats.contents import OPTIMIZER_KEY
 from samerun.formats.flatten import flatten
 from samerun.formats.span import File, Span
-from samerun.formats.tensors import Stored
+from samerun.formats.tensors import Stored, Tensor
 
 MAX_TEXT_BYTES = 64 << 20
 _ZIP_MEMBER = b"PK\x03\x04"
@@ -32,12 +32,14 @@ class Target(NamedTuple):
     byte: int
 
 
-def tensor_targets(path: Path) -> list[Target]:
+def tensor_targets(path: Path, is_many_archives: bool) -> list[Target]:
     """The largest weight and the largest optimizer tensor. In an unknown format, the likeliest bytes to be either."""
     try:
-        leaves = flatten(Checkpoint("").load(Span.of_file(path))[0], path.name, 100)
+        leaves = {} if is_many_archives else flatten(Checkpoint("").load(Span.of_file(path))[0], path.name, 100)
     except SamerunError:
         leaves = {}
+    if leaves and not any(isinstance(leaf, Tensor) for leaf in leaves.values()):
+        return []
     stored = {k: t for k, t in leaves.items() if isinstance(t, Stored) and isinstance(t.span.source, File) and t.count}
     ranked = sorted(stored, key=lambda key: ("float" in stored[key].dtype, stored[key].nbytes))
     largest = {bool(OPTIMIZER_KEY.search(key.replace("/", "."))): key for key in ranked}

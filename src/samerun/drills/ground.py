@@ -183,10 +183,14 @@ def _tracing(bench: Bench, tracer: Tracer | None, handler: Callable[[Call], int 
 
 def peak_memory(pid: int) -> int:
     """0 where the system does not say."""
+    return int(status_of(pid).get("VmHWM", 0)) << 10
+
+
+def status_of(pid: int) -> dict[str, str]:
+    """What Linux says of a process. Empty once it is gone."""
     with contextlib.suppress(OSError):
-        if found := re.search(rb"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_bytes()):
-            return int(found[1]) << 10
-    return 0
+        return dict(re.findall(r"(\w+):\s*(\w+)", Path(f"/proc/{pid}/status").read_text(errors="replace")))
+    return {}
 
 
 def seconds_since(start: float) -> float:

@@ -13,11 +13,11 @@ from samerun.gate.trajectory import RankComparison
 from samerun.jobs.run import Run
 from samerun.jobs.saves import Save
 from samerun.jobs.snapshots import Snapshot
-from samerun.probe.events import Crash, Pass
+from samerun.probe.events import Pass
 from samerun.probe.naming import family
 from samerun.text import counted
 from samerun.trials import outputs
-from samerun.trials.control import STEPS_AFTER_SAVE, how_it_ended
+from samerun.trials.control import STEPS_AFTER_SAVE, how_it_failed
 from samerun.trials.points import Point
 from samerun.trials.resume import Resume, resume
 
@@ -70,15 +70,24 @@ class Oracle:
 
     def judge(self, name: str, state: State, thoroughly: bool = False) -> Judged:
         """It is followed past its next save, unless it read only sound files and a listing like it has been."""
+        listing = frozenset(state.files)
+        made = self._start(name, state, thoroughly or listing not in self._listings_followed)
+        judged = self._conclude(made, state)
+        if judged.outcome == "recovered":
+            self._listings_followed.add(listing)
+        judged.run = made.run
+        return judged
+
+    def _start(self, name: str, state: State, thoroughly: bool) -> Resume:
         ground, files = self.ground, state.files
-        listing = frozenset(files)
-        thoroughly |= listing not in self._listings_followed
 
         def has_shown_enough(going: Resume) -> bool:
             run, start = going.run, going.alignment.start
-            if going.failure and not self.divergence:
+            if going.failure and not self.divergence and not (state.may_start_over and not run.read):
                 return bool(run.trace.lead.updates)  # A bad load may yet end in an error, at the update.
-            if thoroughly or not run.read or any(files[name] not in self._sound for name in run.read):
+            if going.failure and not self.divergence:  # It began anew, unseeded, and has yet to get through a save.
+                return run.index >= ground.past_next_save(0)
+            if thoroughly or any(files[name] not in self._sound for name in run.read):
                 return going.alignment.in_control(run.index) >= ground.past_next_save(start)
             return run.trace.lead.steps >= STEPS_AFTER_SAVE
 
@@ -87,41 +96,34 @@ class Oracle:
         step, checkpoint = (state.named.step, state.named.checkpoint) if state.named else (0, "")
         point = _AnyCheckpoint(min(state.newest, self.control.index), step, checkpoint, saved, files)
         until = self.control.index + 1
-        made = resume(ground.bench, self.control, point, until, name=name, kill_when=has_shown_enough, anywhere=True)
-        judged = self._conclude(made, state)
-        if judged.outcome == "recovered":
-            self._listings_followed.add(listing)
-        judged.run = made.run
-        return judged
+        return resume(ground.bench, self.control, point, until, name=name, kill_when=has_shown_enough, anywhere=True)
 
     def _conclude(self, made: Resume, state: State) -> Judged:
-        run, failure, oracle = made.run, made.failure, None
-        if stopped := self.stoppage(run):
-            is_early = not run.trace.lead.updates
-            if is_early or self.divergence or failure is None or failure.check == "resume-exit":
-                return Judged("refused", stopped if is_early else f"after {_steps(run)}, {stopped}")
+        run, failure, stopped = made.run, made.failure, self.stoppage(made.run)
+        if stopped and not run.trace.lead.updates:
+            return Judged("refused", stopped)
         if not run.trace.lead.passes:
             return Judged("silent", "it exited with status 0, and trained no more")
+        step, started_over = self.control.trace.lead.step_of(made.alignment.start) - 1, self._started_over(made)
+        if started_over and not state.may_start_over:
+            return Judged("lost", "it started over", 0)
+        if started_over:
+            step, usual = 0, self._fresh_start.failure if failure else None
+            failure = None if failure and usual and (usual.index <= failure.index or not self._is_seeded) else failure
+        if stopped and (failure is None or failure.check == "resume-exit" or self.divergence):
+            return Judged("refused", f"after {counted(run.trace.lead.steps, 'step')}, {stopped}")
         if doubts := [doubt for doubt in made.findings.having("unknown") if doubt.check == "observed"]:
             return Judged("unknown", doubts[0].detail)
-        step = self.control.trace.lead.step_of(made.alignment.start) - 1
-        if self._started_over(made):
-            if not state.may_start_over:
-                return Judged("lost", "it started over", 0)
-            step, failure = 0, failure if self._repeats_its_start and not self.divergence else None
-        elif self.divergence:
+        if self.divergence and not started_over:
             return self._against_clean_resume(made, state)
-        return Judged("silent", _told(failure)) if failure else Judged("recovered", None, step, oracle)
+        return Judged("silent", _told(failure)) if failure else Judged("recovered", None, step)
 
     def stoppage(self, run: Run) -> str | None:
         if run.ending == "hung":
             return f"it took no step for {self.ground.bench.settings.timeout:.0f} s"
         if run.ending == "interrupted":
             return "it passed the memory cap, and was killed"
-        if run.ending != "failed":
-            return None
-        crashes = run.trace.all(Crash)
-        return f"{crashes[0].exception} at {crashes[0].where}" if crashes else f"it {how_it_ended(run)}"
+        return how_it_failed(run) if run.ending == "failed" else None
 
     def _started_over(self, made: Resume) -> bool:
         first, passes = _first_pass(made), self.control.trace.lead.passes
@@ -131,13 +133,16 @@ class Oracle:
             return False
         # Weights that are drawn anew in each run are known only by being no checkpoint's.
         trained = {digest for clean in self.cleans for digest in _weights(_first_pass(clean))} - _weights(passes[0])
-        return trained.isdisjoint(_weights(first)) and not self._repeats_its_start
+        return trained.isdisjoint(_weights(first)) and not self._is_seeded
 
     @functools.cached_property
-    def _repeats_its_start(self) -> bool:
-        ground = self.ground
-        again = ground.run("start", ground.bench.workspace.tree.base, None, lambda _: "kill").trace.lead.passes
-        return bool(again) and agree(again[0], self.control.trace.lead.passes[0], "parameters", "batch", "loss")
+    def _fresh_start(self) -> Resume:
+        return self._start("fresh start", State(self.ground.bench.workspace.tree.base, 0, None), thoroughly=True)
+
+    @property
+    def _is_seeded(self) -> bool:
+        again = self._fresh_start.run.trace.lead.passes
+        return bool(again) and agree(again[0], self.control.trace.lead.passes[0], "parameters")
 
     def _against_clean_resume(self, made: Resume, state: State) -> Judged:
         first = _first_pass(made)
@@ -157,7 +162,7 @@ class Oracle:
             for index, earlier in enumerate(known):
                 if earlier.prints.get("parameters") == first.prints.get("parameters"):
                     return Judged("recovered", None, lead.steps_before(index), "the restored parameters alone")
-        is_comparable = state.left_by is None or (self._repeats_its_start and not self.unsteady)
+        is_comparable = state.left_by is None or (self._fresh_start.failure is None)
         return Judged("silent" if is_comparable else "unknown", "its parameters after the load are no checkpoint's")
 
     def _differences(self, clean: Resume, made: Resume) -> list[Mismatch]:
@@ -182,10 +187,6 @@ def _first_pass(made: Resume) -> Pass:
 
 def _weights(one: Pass) -> set[int]:
     return set(one.prints["parameters"].values()) if "parameters" in one.prints else set()
-
-
-def _steps(run: Run) -> str:
-    return counted(run.trace.lead.steps, "step")
 
 
 def _told(mismatch: Mismatch, steps_before: int = 0) -> str:

@@ -8,16 +8,14 @@ import signal
 import time
 from collections.abc import Callable
 
-import psutil
-
 from samerun.drills.calls import Call
 from samerun.drills.causes import Cause
 from samerun.drills.crashes import cause_of
 from samerun.drills.disk import Crash
+from samerun.drills.ground import status_of
 from samerun.drills.journal import Recorded
 from samerun.drills.live import Interruption
 from samerun.drills.oracle import State
-from samerun.drills.settings import Notice
 from samerun.drills.tally import Case, Skip, Tally, Trial
 from samerun.jobs.run import Decision, Run
 from samerun.jobs.snapshots import Snapshot
@@ -32,6 +30,7 @@ class Preemption:
     def __init__(self, tally: Tally) -> None:
         self.tally, self.ground, self.notice = tally, tally.ground, tally.ground.settings.preemption
         self.sent_at = self.wrote_at = math.inf
+        self.is_caught = False
         lead = self.ground.control.trace.lead
         self.last = lead.index_after(lead.steps - STEPS_AFTER_SAVE)
         """The pass at which a job that trains on is killed early, so that the control can still judge its resume."""
@@ -60,17 +59,16 @@ class Preemption:
 
     def _send(self, run: Run) -> None:
         """Then wait for it to reach the trainers, since a launcher passes it on in its own time."""
-        trainers = _processes([process.hello.pid for process in run.trace.trainers if process.hello])
-        wakings = _wakings(trainers)
+        workspace, number = self.ground.bench.workspace, getattr(signal, self.notice.signal)
+        trainers = {process.hello.pid: status_of(process.hello.pid) for process in run.trace.trainers if process.hello}
+        self.is_caught = any(int(status.get("SigCgt", "0"), 16) >> number - 1 & 1 for status in trainers.values())
+        everyone = [process.pid for process in workspace.processes.alive(spared=workspace.server_pids())]
         self.sent_at = time.monotonic()
-        for pid in _addressees(self.notice, self.ground.bench.workspace.processes.alive(), run):
-            if pid not in self.ground.bench.workspace.server_pids():
-                with contextlib.suppress(ProcessLookupError):
-                    os.kill(pid, getattr(signal, self.notice.signal))
+        for pid in everyone if self.notice.to_every_process else [run.pid]:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, number)
         deadline = self.sent_at + min(DELIVERY_SECONDS, self.notice.grace)
-        while time.monotonic() < deadline and any(
-            a == b != -1 for a, b in zip(wakings, _wakings(trainers), strict=True)
-        ):
+        while time.monotonic() < deadline and any(_sleeps_on(pid, status) for pid, status in trainers.items()):
             time.sleep(0.002)
 
     def _preempt(self, name: str, files: Snapshot, point: Point | None, at: int, until: int) -> Run:
@@ -125,7 +123,7 @@ class Preemption:
                 return None
             self.ground.kills += 1
             made = self._judge(name, state, live.began, self.ground.points_until(recorded.since)[-1].step)
-            if self.wrote_at - self.sent_at < DELIVERY_SECONDS * 1.1 and _was_ended_by_signal(state.left_by):
+            if not self.is_caught:
                 torn = Crash(writes[len(writes) // 2])
                 made.cause = lambda: cause_of(self.ground, recorded, disk.state(torn))
             return made
@@ -154,23 +152,7 @@ class Preemption:
         return Cause(slug, self.notice.signal, lines[-1] if lines else None)
 
 
-def _was_ended_by_signal(run: Run) -> bool:
-    return run.ending == "failed" and (run.status or 0) < 0
-
-
-def _addressees(notice: Notice, alive: list[psutil.Process], run: Run) -> list[int]:
-    return [process.pid for process in alive] if notice.to_every_process else [run.pid]
-
-
-def _processes(pids: list[int]) -> list[psutil.Process]:
-    return [process for process in psutil.process_iter() if process.pid in pids]
-
-
-def _wakings(processes: list[psutil.Process]) -> list[int]:
-    """How often each has gone to sleep, which a paused process does again only after a signal; -1 if it is dead."""
-    counts = [-1] * len(processes)
-    for number, process in enumerate(processes):
-        with contextlib.suppress(psutil.Error):
-            if process.status() != psutil.STATUS_ZOMBIE:
-                counts[number] = process.num_ctx_switches().voluntary
-    return counts
+def _sleeps_on(pid: int, earlier: dict[str, str]) -> bool:
+    """A paused process wakes only for a signal."""
+    now, wakings = status_of(pid), "voluntary_ctxt_switches"
+    return now.get("State", "Z") != "Z" and now.get(wakings) == earlier.get(wakings)

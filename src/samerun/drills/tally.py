@@ -18,6 +18,7 @@ from samerun.jobs.snapshots import Snapshot
 
 FAULT_RATE = 0.05
 CHOSEN_SHARE = 2 / 3
+SLACK = 1.25
 LEAST_KEPT_BYTES, KEPT_CHECKPOINTS = 64 << 20, 4
 
 
@@ -82,7 +83,7 @@ class Tally:
         if wanted := self.ground.settings.cases:
             return [case for case in cases if case.name in wanted], 0
         budget, telling = self.ground.budget, [case for case in cases if case.is_telling]
-        if budget is None or len(cases) <= budget:
+        if budget is None or len(cases) <= budget * (1 if self.ground.settings.states else SLACK):
             return list(cases), 0
         most = max(1, int(budget * CHOSEN_SHARE))
         picked = {id(telling[n * len(telling) // most]) for n in range(most)} if telling else set()

@@ -10,6 +10,7 @@ from typing import NoReturn
 from samerun.errors import SamerunError
 from samerun.jobs.run import Decision, Run
 from samerun.jobs.saves import Save
+from samerun.probe.events import Crash
 from samerun.probe.plan import Plan
 from samerun.text import counted
 from samerun.trials import leftovers
@@ -100,6 +101,12 @@ def refuse_if_hung(bench: Bench, run: Run) -> None:
 def how_it_ended(run: Run) -> str:
     status = run.status or 0
     return f"was ended by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
+
+
+def how_it_failed(run: Run) -> str:
+    """By a rank's exception, rather than that of the launcher which reports it."""
+    crashes = sorted(run.trace.all(Crash), key=lambda crash: crash.exception.endswith("ChildFailedError"))
+    return f"{crashes[0].exception} at {crashes[0].where}" if crashes else f"it {how_it_ended(run)}"
 
 
 def _explain(bench: Bench, run: Run) -> NoReturn:

@@ -8,13 +8,13 @@ from samerun.gate.contents import differing_state
 from samerun.gate.findings import Findings, Mismatch, Standing
 from samerun.gate.trajectory import RankComparison, first_difference
 from samerun.jobs.run import Decision, Run
-from samerun.probe.events import Crash, Survey
+from samerun.probe.events import Survey
 from samerun.probe.naming import family
 from samerun.probe.plan import Donate, Plan, Receive, Scout
 from samerun.text import counted
 from samerun.trials import outputs
 from samerun.trials.bench import Bench
-from samerun.trials.control import how_it_ended, refuse_if_hung
+from samerun.trials.control import how_it_failed, refuse_if_hung
 from samerun.trials.points import Point
 
 
@@ -173,9 +173,8 @@ class _Judge:
         return resume
 
     def _judge_process(self, run: Run) -> None:
-        control, crashes = self.control, run.trace.all(Crash)
-        ended = f"{crashes[0].exception} at {crashes[0].where}" if crashes else f"it {how_it_ended(run)}"
-        self._note("resume-exit", ended if run.ending == "failed" else None, index=self.resume.reached)
+        control = self.control
+        self._note("resume-exit", how_it_failed(run) if run.ending == "failed" else None, index=self.resume.reached)
         if run.ending != "failed":
             self._note("observed", blind_spot(control) or blind_spot(run) or _other_ranks(control, run), "unknown")
         shared = {p.hello.pid for p in control.trace.trainers if p.hello} & run.trace.processes.keys()
