@@ -101,7 +101,7 @@ class Explainer:
             return _KIND_OF_PART[member.part]
         effect = self._without([member]).failure
         check = effect.check if effect else None
-        if difference.owner in ("scheduler", "scaler"):
+        if difference.owner in ("scheduler", "scaler", "parameters", "optimizer"):
             return difference.owner  # type: ignore[return-value]
         if difference.owner != "data" and self._is_counter(difference, check):
             return "counter"

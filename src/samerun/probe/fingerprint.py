@@ -60,7 +60,7 @@ def is_numpy(value: object, kind: str = "ndarray") -> TypeGuard[Any]:
     return isinstance(value, getattr(sys.modules.get("numpy"), kind, ()))
 
 
-def local(tensor: torch.Tensor) -> torch.Tensor:
+def local(tensor: Array) -> Array:
     """This rank's part of a sharded tensor."""
     return getattr(tensor, "_local_tensor", tensor)
 
@@ -96,6 +96,11 @@ def _joined(parts: Iterable[torch.Tensor]) -> torch.Tensor:
     flat = [plain(part).detach().contiguous().view(-1).view(torch.uint8) for part in parts]
     device = max(flat, key=len).device
     return torch.cat([part.to(device) for part in flat])
+
+
+def flat(array: Array) -> Array:
+    values = plain(array)
+    return (values.detach() if is_tensor(values) else values).reshape(-1)
 
 
 def dense(array: Array) -> Array:
@@ -164,7 +169,7 @@ def digest(array: Array) -> int:
     return digests([array])[0]
 
 
-def numbers(scalars: Sequence[torch.Tensor], finish: Callable[[Any], Any] = float) -> list[Any]:
+def numbers(scalars: Sequence[Array], finish: Callable[[Any], Any] = float) -> list[Any]:
     """`finish` of the value of each tensor of no dimensions, without waiting for a GPU."""
     scalars, found = list(map(local, scalars)), {}
     if tensors := on_gpu(scalars):

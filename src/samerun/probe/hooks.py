@@ -8,33 +8,18 @@ import functools
 import os
 import threading
 import weakref
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 from torch.utils.data import dataloader
 
-from samerun.probe.link import link
+from samerun.probe import observing
+from samerun.probe.observing import Call
+from samerun.probe.observing import Observer as Observer
+from samerun.probe.observing import observers as observers
+from samerun.probe.observing import wrap as wrap
 
-Call = Callable[..., Any]
-
-
-class Observer:
-    """Methods whose names end in `_begins` may change the state that the job goes on with."""
-
-    def call_begins(self, callee: object, args: list[Any], kwargs: dict[str, Any]) -> None: ...
-    def call_ended(self, result: object) -> None: ...
-    def backward_begins(self, losses: tuple[torch.Tensor, ...], inputs: tuple[Any, ...] | None) -> None: ...
-    def backward_ended(self) -> None: ...
-    def update_begins(self, optimizer: torch.optim.Optimizer) -> None: ...
-    def update_ended(self, optimizer: torch.optim.Optimizer) -> None: ...
-    def scaler_used(self, scaler: Any) -> None: ...
-    def scaler_stepped(self, optimizer: torch.optim.Optimizer) -> None: ...
-    def batch_fetched(self, iterator: object) -> None: ...
-
-
-observers: list[Observer] = []
 optimizers: "weakref.WeakSet[torch.optim.Optimizer]" = weakref.WeakSet()
 schedulers: "weakref.WeakKeyDictionary[Any, None]" = weakref.WeakKeyDictionary()
 
@@ -52,27 +37,12 @@ compiling_in_use = False
 
 def _tell(method: str, *args: Any) -> None:
     # What a CUDA graph captures is not run, and to wait for the GPU would break the capture.
-    if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():  # type: ignore[no-untyped-call]
-        return
-    for observer in observers:
-        try:
-            getattr(observer, method)(*args)
-        except Exception as error:
-            link.blind(error)
-
-
-def keep_observing(new_observer: Callable[[], Observer]) -> None:
-    """With a fresh observer in each forked child, which may go on to train as a rank of its own."""
-
-    def start() -> None:
-        observers.append(new_observer())
-
-    start()
-    os.register_at_fork(after_in_child=start)
+    is_captured = torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()  # type: ignore[no-untyped-call]
+    if not (is_captured or observing.reported):
+        observing.tell(method, *args)
 
 
 def _forget() -> None:
-    observers.clear()
     _depth.calls = _depth.backward = _depth.updates = 0
 
 
@@ -89,16 +59,6 @@ def install() -> None:
     register_optimizer_step_pre_hook(lambda optimizer, *_: _untraced["before"](optimizer))
     register_optimizer_step_post_hook(lambda optimizer, *_: _untraced["after"](optimizer))
     torch.optim.lr_scheduler.LRScheduler.__setattr__ = _set_on_scheduler  # type: ignore[method-assign]
-
-
-def wrap(owner: object, name: str, around: Call) -> None:
-    original = getattr(owner, name)
-
-    @functools.wraps(original)
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        return around(original, *args, **kwargs)
-
-    setattr(owner, name, wrapper)
 
 
 @functools.wraps(_plain_call)

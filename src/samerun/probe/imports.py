@@ -19,6 +19,12 @@ def after(name: str, action: Callable[[Any], None]) -> None:
         _waiting.setdefault(name, []).append(action)
 
 
+def after_first(names: Sequence[str], action: Callable[[Any], None]) -> None:
+    due = [action]
+    for name in names:
+        after(name, lambda module: due.pop()(module) if due else None)
+
+
 def install() -> None:
     sys.meta_path.insert(0, _Finder())
 

@@ -1,6 +1,5 @@
 """What took part in a pass: its modules, by name, and its autograd graph."""
 
-import os
 import types
 from collections import Counter
 from collections.abc import Iterable
@@ -10,6 +9,7 @@ from typing import Any
 import torch
 
 from samerun.probe import fingerprint
+from samerun.probe.observing import rank_and_world_size as rank_and_world_size
 
 WRAPPERS = ("_orig_mod.", "_checkpoint_wrapped_module.")
 _SAVED_OPERANDS = ("self", "other", "mat1", "mat2", "input", "target", "indices")
@@ -44,12 +44,6 @@ class ModelView:
         for name, parameter in self.parameters.items():
             names.setdefault(id(parameter), []).append(name)
         return [group for group in names.values() if len(group) > 1]
-
-
-def rank_and_world_size() -> tuple[int, int]:
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
-        return torch.distributed.get_rank(), torch.distributed.get_world_size()
-    return int(os.environ.get("RANK", "0")), 1
 
 
 def modules_of(callee: Any, args: list[Any]) -> list[torch.nn.Module]:

@@ -2,6 +2,7 @@
 
 import itertools
 import sys
+import threading
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
@@ -20,7 +21,8 @@ class Tracer:
         self._functions = set(spine)
         self._calls = set(itertools.pairwise(spine))
         self._on_line = on_line
-        self._previous: Any = None
+        self._previous: dict[int, Any] = {}
+        """By thread, since a loader's own may be the first to read the checkpoint."""
 
     def follows(self, frame: FrameType) -> bool:
         code = stack.code_id(frame.f_code)
@@ -32,16 +34,17 @@ class Tracer:
         return is_users or caller is None or (stack.code_id(caller.f_code), code) in self._calls
 
     def start(self) -> None:
-        if not self.running:
-            self.running, self._previous = True, sys.gettrace()
+        self.running = True
+        if threading.get_ident() not in self._previous:
+            self._previous[threading.get_ident()] = sys.gettrace()
             for frame in filter(self.follows, stack.frames()):
                 frame.f_trace = self._trace_line
             sys.settrace(self._trace_call)
 
     def stop(self) -> None:
-        if self.running:
-            self.running = False
-            sys.settrace(self._previous)
+        self.running = False
+        if threading.get_ident() in self._previous:
+            sys.settrace(self._previous.pop(threading.get_ident()))
             for frame in stack.frames():
                 frame.f_trace = None
 

@@ -29,9 +29,12 @@ PRELOADED = frozenset(
         "deepspeed",
         "diffusers",
         "gymnasium",
+        "jax",
         "lightning",
         "lightning_fabric",
         "numpy",
+        "optax",
+        "orbax",
         "pandas",
         "peft",
         "pytorch_lightning",
@@ -58,7 +61,7 @@ _loaded_before_the_job: set[str] = set()
 
 
 def lead() -> None:
-    """In the control: log each library import, and start this program's server on reaching torch."""
+    """In the control: log each library import, and start this program's server on reaching torch or JAX."""
     address = forks.server_address()
     if address is None:
         return
@@ -76,7 +79,7 @@ def lead() -> None:
         if spec.name == package:
             changes, logged = _changes(logged, dict(os.environ)), dict(os.environ)
         backlog.append(json.dumps([spec.name, spec.origin, changes]) + "\n")
-        if spec.name == "torch":
+        if spec.name in ("torch", "jax"):
             with contextlib.suppress(FileExistsError):
                 log = open(f"{address}.imports", "x")  # noqa: SIM115
                 _spawn(words, folder, start | {FORK_VARIABLE: "serve"})
@@ -160,6 +163,10 @@ def _safe_to_fork() -> bool:
     own = {name.removesuffix(".py") for name in os.listdir(beside) if _is_module(beside, name)}
     if "site-packages" not in beside and own & set(sys.modules) - {"__main__", "sitecustomize"}:
         return False
+    if getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", None):  # Its threads do not survive a fork.
+        return False
+    if "torch" not in sys.modules:
+        return True
     if canary := os.fork():
         return os.waitpid(canary, 0)[1] == 0
     signal.alarm(5)
@@ -211,7 +218,8 @@ def _wait_for(child: int, client: socket.socket, listener: socket.socket) -> Non
 
 def _draw_fresh_entropy() -> None:
     """Unseeded generators must differ from run to run, as in new processes. Python reseeds its own."""
-    sys.modules["torch"].default_generator.seed()
+    if "torch" in sys.modules:
+        sys.modules["torch"].default_generator.seed()
     if "numpy.random" in sys.modules:
         sys.modules["numpy.random"].seed()
 

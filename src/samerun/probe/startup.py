@@ -4,6 +4,8 @@ import os
 
 from samerun.probe import FORK_VARIABLE, REPAIR_VARIABLE, RUN_VARIABLE, forks
 
+_STEP_SOURCES = ("torch", "samerun.adapt")
+
 
 def start() -> None:
     forking = os.environ.get(FORK_VARIABLE)
@@ -17,6 +19,7 @@ def start() -> None:
     imports.install()
     files.install()
     imports.after("torch", _hook_torch)
+    imports.after("samerun.adapt", _hear_reports)
     if REPAIR_VARIABLE in os.environ:
         repairs.prepare()
     if RUN_VARIABLE in os.environ:
@@ -32,20 +35,29 @@ def start() -> None:
 
             samples.install()
         if link.plan.experiment:
-            imports.after("torch", _start_experiment)
+            imports.after_first(_STEP_SOURCES, _start_experiment)
         if link.plan.drill:
             imports.after("torch", _start_drill)
     if REPAIR_VARIABLE in os.environ:
-        imports.after("torch", lambda _: repairs.start(os.environ[REPAIR_VARIABLE]))
+        imports.after_first(_STEP_SOURCES, lambda _: repairs.start(os.environ[REPAIR_VARIABLE]))
 
 
 def _hook_torch(_: object) -> None:
-    from samerun.probe import hooks
+    from samerun.probe import hooks, observing
     from samerun.probe.recording.recorder import Recorder
 
     hooks.install()
     if RUN_VARIABLE in os.environ:
-        hooks.keep_observing(Recorder)
+        observing.keep_observing(Recorder)
+
+
+def _hear_reports(_: object) -> None:
+    from samerun.probe import observing, registry
+    from samerun.probe.recording.reports import ReportRecorder
+
+    registry.loop = observing.ReportedLoop()
+    if RUN_VARIABLE in os.environ:
+        observing.keep_observing(ReportRecorder)
 
 
 def _start_drill(_: object) -> None:

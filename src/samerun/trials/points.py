@@ -84,7 +84,8 @@ def candidates(bench: Bench, control: Run) -> list[Candidate]:
     for save in saves:
         groups: dict[tuple[str, bool], list[str]] = {}
         for name in save.changed:
-            for path in (name, *_folders(name)[:2]):
+            orbax = [folder for folder in _folders(name) if f"{folder}/_CHECKPOINT_METADATA" in save.snapshot]
+            for path in orbax[-1:] or (name, *_folders(name)[:2]):
                 groups.setdefault((family(path), path != name), []).append(name)
                 names.setdefault((family(path), path != name), set()).add(path)
         times.update(groups.keys())

@@ -1,13 +1,15 @@
-"""Each framework's particulars, behind one small record. No adapter imports its framework."""
+"""Each framework's particulars, behind one small record. No adapter imports its framework before the job has."""
 
 from collections.abc import Iterable
 
 from samerun.probe import imports
-from samerun.probe.adapters import accelerate, deepspeed, hub, lightning, pytorch, trainer
+from samerun.probe.adapters import accelerate, deepspeed, hub, jax, lightning, python, pytorch, trainer
 from samerun.probe.adapters.protocol import Adapter
 
 # The first whose package is on the stack names the framework, so one that builds on another comes before it.
-ADAPTERS: tuple[Adapter, ...] = (trainer.ADAPTER, lightning.ADAPTER, accelerate.ADAPTER, deepspeed.ADAPTER, hub.ADAPTER)
+ADAPTERS: tuple[Adapter, ...] = tuple(
+    module.ADAPTER for module in (trainer, lightning, accelerate, deepspeed, hub, jax, pytorch, python)
+)
 
 
 def install() -> None:

@@ -12,6 +12,8 @@ class Adapter:
     """The framework is in use when one of these is on the stack at a backward pass."""
     patches: Mapping[str, Callable[[Any], None]] = field(default_factory=dict)
     """By module name: what to do to that module once the job has imported it."""
+    teaches: Mapping[str, Callable[[], None]] = field(default_factory=dict)
+    """By module name: what to tell `samerun.adapt` of that module's types, once they are needed."""
     skips_batches: tuple[str, str] | None = None
     """The module and name of its function that makes a loader skip what a resume has already seen."""
     reads_ahead: str | None = None

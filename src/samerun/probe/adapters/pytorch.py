@@ -2,8 +2,16 @@
 
 from samerun.probe.adapters.protocol import Adapter
 
+
+def _teach() -> None:
+    from samerun.probe.adapters import pytorch_state
+
+    pytorch_state.teach()
+
+
 ADAPTER = Adapter(
     name="PyTorch",
+    teaches={"torch": _teach},
     fixes={
         "*": "save {get}{save}; restore it with {set}{load}",
         "batches": "save the position in the data{save} and go back to it{load}: use torchdata's "

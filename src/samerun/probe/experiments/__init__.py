@@ -1,6 +1,6 @@
 """The probe's half of a diagnosis: carry a control's live state into a resume."""
 
-from samerun.probe import files, hooks
+from samerun.probe import files, observing
 from samerun.probe.experiments.approach import Approach
 from samerun.probe.experiments.donor import Donor
 from samerun.probe.experiments.receivers import Comparer, Scouting, Transplanter
@@ -21,7 +21,7 @@ def start() -> None:
         case Receive() as receive:
             experiment = _RECEIVERS[receive.action](receive)
     # Ahead of the recorder, which must see the state as the experiment leaves it.
-    hooks.observers.insert(0, experiment)
+    observing.observers.insert(0, experiment)
     files.listeners.append(experiment.file_used)
     if experiment.rank in experiment.routes and not experiment.route.is_load_seen:
         experiment.follow_load()

@@ -6,14 +6,12 @@ from collections import Counter
 from types import FrameType
 from typing import Any
 
-import torch
-
-from samerun.probe import files, hooks, models, seams
+from samerun.probe import files, observing, seams
 from samerun.probe.link import link
 from samerun.probe.plan import Route
 
 
-class Approach(hooks.Observer):
+class Approach(observing.Observer):
     def __init__(self, routes: dict[int, Route]) -> None:
         self.routes = routes
         self.arrived = False
@@ -23,7 +21,7 @@ class Approach(hooks.Observer):
 
     @property
     def rank(self) -> int:
-        return models.rank_and_world_size()[0]
+        return observing.rank_and_world_size()[0]
 
     @property
     def route(self) -> Route:
@@ -57,14 +55,14 @@ class Approach(hooks.Observer):
                 link.blind(error)
 
     def call_begins(self, callee: object, args: list[Any], kwargs: dict[str, Any]) -> None:
-        if torch.is_grad_enabled():
+        if observing.call_may_train():
             ordinal = self._calls[link.passes]
             self._calls[link.passes] += 1
             if ordinal == self.route.forward:
                 self._arrive(at_forward=True)
             self.call_made(ordinal, args, kwargs)
 
-    def backward_begins(self, losses: tuple[torch.Tensor, ...], inputs: tuple[Any, ...] | None) -> None:
+    def backward_begins(self, losses: tuple[Any, ...], inputs: tuple[Any, ...] | None) -> None:
         self._arrive(at_forward=False)
 
     def _arrive(self, at_forward: bool) -> None:

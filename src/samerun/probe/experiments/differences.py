@@ -1,22 +1,21 @@
 """Which of a control's slots differ in this resume, and in what way."""
 
 import itertools
+import math
 from typing import Any, Literal
 
-import numpy as np
-import torch
 from xxhash import xxh3_64_intdigest as xxh3
 
 from samerun.probe import fingerprint
 from samerun.probe.events import Difference
 from samerun.probe.experiments.donation import Donated, Donation
+from samerun.probe.fingerprint import is_numpy, is_tensor
 from samerun.probe.live import paths, values
 from samerun.probe.live.parts import State
 from samerun.probe.plan import Slot
 
 MAX_LEAVES = 2000
 MAX_MARKS = 16
-NARROW_TYPES = (torch.float16, torch.bfloat16, torch.float32)
 
 
 def between(donated: list[Donated], donation: Donation) -> list[Difference]:
@@ -44,7 +43,7 @@ def between(donated: list[Donated], donation: Donation) -> list[Difference]:
 def _can_be_added(item: Donated) -> bool:
     """An attribute or entry that the resume has not made yet. An unbound variable is never read."""
     path = item.found.slot.path
-    if item.found.slot.part != "value" or path[-1][0] not in ("attribute", "item"):
+    if item.found.slot.part != "value" or not path or path[-1][0] not in ("attribute", "item"):
         return False
     try:
         holder = paths.follow(path[:-1])
@@ -54,7 +53,7 @@ def _can_be_added(item: Donated) -> bool:
 
 
 def _describe(item: Donated, theirs: Any, own: Any, digest: int, at_save: int | None) -> Difference:
-    wanted, held = (dict(itertools.islice(values.leaves(value), MAX_LEAVES)) for value in (theirs, own))
+    wanted, held = (dict(itertools.islice(values.leaves(value, encoded=True), MAX_LEAVES)) for value in (theirs, own))
     differing = [key for key, leaf in wanted.items() if key not in held or _marks(leaf) != _marks(held[key])]
     first = differing[0] if differing else ""
     numbers = _number(wanted.get(first)), _number(held.get(first))
@@ -73,49 +72,53 @@ def _describe(item: Donated, theirs: Any, own: Any, digest: int, at_save: int | 
 
 
 def _detail(slot: Slot, key: str) -> str | None:
-    if slot.part == "rng.generator":
+    if slot.part == "rng.generator" and slot.path:
         kind = type(paths.follow(slot.path))
         return f"{kind.__module__.partition('.')[0]}.{kind.__name__}"
     # The keys of a plain value may be the user's data, as a vocabulary's are.
     return key if key and slot.part != "value" and not slot.part.startswith("rng") else None
 
 
+def _scalar(leaf: Any) -> Any:
+    """As Python's own number, if it is one."""
+    if is_numpy(leaf, "generic") or (values.is_array(leaf) and math.prod(fingerprint.local(leaf).shape) == 1):
+        return fingerprint.local(leaf).item()
+    return leaf
+
+
 def _number(leaf: Any) -> float | None:
-    if isinstance(leaf, torch.Tensor) and leaf.numel() == 1 and not leaf.is_complex():
-        return float(fingerprint.local(leaf).detach())
-    return float(leaf) if isinstance(leaf, int | float | np.integer | np.floating) and -1e9 < leaf < 1e9 else None
+    number = _scalar(leaf)
+    return float(number) if isinstance(number, int | float) and (is_tensor(leaf) or -1e9 < number < 1e9) else None
 
 
 def _is_real(leaf: Any) -> bool:
-    if isinstance(leaf, torch.Tensor):
-        return leaf.is_floating_point()
-    return isinstance(leaf, float) or (isinstance(leaf, np.ndarray | np.generic) and leaf.dtype.kind == "f")
+    return isinstance(leaf, float) or "float" in str(getattr(leaf, "dtype", ""))
 
 
 def _is_telling(leaf: Any) -> bool:
     """Whether finding this value in a checkpoint would be more than chance."""
     if (number := _number(leaf)) is not None:
         return abs(number) > 1000 or number * 4 % 1 != 0
-    return isinstance(leaf, torch.Tensor | np.ndarray | int | float)
+    return values.is_array(leaf) or isinstance(leaf, int | float)
 
 
 def _marks(leaf: Any) -> list[int]:
-    """The fingerprints under which the checkpoint reader would list this value."""
-    if isinstance(leaf, np.ndarray):
-        return [xxh3(leaf.tobytes())]
-    if not isinstance(leaf, torch.Tensor):
-        return [fingerprint.of_text(repr(leaf.item() if isinstance(leaf, np.generic) else leaf))]
+    """The fingerprints under which the checkpoint reader would list this value: XXH3's, wherever it lies."""
+    scalar = _scalar(leaf)
+    if not values.is_array(leaf):
+        return [fingerprint.of_text(repr(scalar))]
     dense = fingerprint.dense(leaf)
-    as_number = [fingerprint.of_text(repr(dense.item()))] if dense.numel() == 1 else []
-    return [xxh3(fingerprint.memory(dense)), *as_number]
+    return [xxh3(fingerprint.memory(dense)), *([] if scalar is leaf else [fingerprint.of_text(repr(scalar))])]
 
 
 def _relation(pairs: list[tuple[Any, Any]]) -> Literal["rounded", "permuted"] | None:
-    if not pairs or not all(isinstance(leaf, torch.Tensor) for pair in pairs for leaf in pair):
+    if not pairs or not all(is_tensor(leaf) for pair in pairs for leaf in pair):
         return None
     if sorted(_marks(theirs) for theirs, _ in pairs) == sorted(_marks(own) for _, own in pairs):
         return "permuted"
-    for narrow in NARROW_TYPES:
+    import torch
+
+    for narrow in (torch.float16, torch.bfloat16, torch.float32):
         local = ((theirs, fingerprint.local(own).detach()) for theirs, own in pairs)
         if all(a.is_floating_point() and torch.equal(a.to(narrow).to(b), b) for a, b in local):
             return "rounded"

@@ -6,14 +6,12 @@ import re
 from types import FrameType
 from typing import Any
 
-import torch
-
 from samerun.probe import seams, stack
 from samerun.probe.events import Watched
 from samerun.probe.experiments.donation import Donated
 from samerun.probe.experiments.receivers import Receiver
 from samerun.probe.link import link
-from samerun.probe.live import paths, values
+from samerun.probe.live import kinds, paths, values
 from samerun.probe.live.parts import State
 from samerun.probe.plan import Receive, Seam, Slot
 
@@ -61,7 +59,7 @@ class Watcher(Receiver):
         module: Any = frame.f_locals.get("self") if frame.f_code.co_name == "forward" else None
         outside_torch = (at for at in map(stack.location, stack.frames(frame)) if not at.startswith("torch/"))
         where = stack.users_line(frame) or next(outside_torch, None)
-        self.last_line = where, type(module).__name__ if isinstance(module, torch.nn.Module) else None
+        self.last_line = where, type(module).__name__ if "modes" in kinds.parts_of(module) else None
 
     def _look_at(self, slot: Slot, watched: Watched, frame: FrameType) -> None:
         is_generator = slot.part.startswith("rng")

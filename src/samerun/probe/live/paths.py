@@ -5,8 +5,6 @@ import sys
 import types
 from typing import Any
 
-import torch
-
 from samerun.probe import stack
 from samerun.probe.plan import Hop
 
@@ -46,7 +44,7 @@ def _hop(holder: Any, hop: Hop) -> Any:
             return holder[key]
     if key in getattr(holder, "__dict__", ()):
         return vars(holder)[key]
-    if isinstance(holder, torch.nn.Module) and key in holder._modules:
+    if key in getattr(holder, "__dict__", {}).get("_modules", ()):  # A torch module's children.
         return holder._modules[str(key)]
     return object.__getattribute__(holder, str(key))
 
@@ -63,6 +61,8 @@ def bind(path: Path, value: object) -> None:
     elif accessor == "item":
         if not isinstance(holder, tuple):
             holder[key] = value
+    elif isinstance(holder, tuple):
+        bind(path[:-1], holder._replace(**{str(key): value}))  # type: ignore[attr-defined]
     elif isinstance(holder, type):
         setattr(holder, str(key), value)
     else:

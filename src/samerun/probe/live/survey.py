@@ -2,14 +2,14 @@
 
 import contextlib
 import inspect
+import math
 import sys
 from collections.abc import Iterator
 from typing import Literal
 
-import torch
-
-from samerun.probe import fingerprint, hooks, stack
+from samerun.probe import fingerprint, observing, stack
 from samerun.probe.events import Survey, Surveyed
+from samerun.probe.fingerprint import Array
 from samerun.probe.live import paths, values
 from samerun.probe.live.parts import State
 from samerun.probe.live.walk import Found, walk
@@ -35,7 +35,7 @@ def everything() -> Iterator[tuple[Found, Surveyed, values.Encoded]]:
     found = walk()
     trained = _Trained(found)
     for item, value in _read(found):
-        if item.slot.part == "value" and trained.is_view(value):
+        if item.slot.part == "value" and item.owner not in observing.reported and trained.is_view(value):
             continue
         evolves = _at_start.get(item.slot) != value.quick_digest()
         yield item, Surveyed(item.slot, value.digest(), _role(item, value, trained), evolves), value
@@ -52,14 +52,9 @@ class _Trained:
     """The tensors that are being trained, and their optimizers' state."""
 
     def __init__(self, found: list[Found]) -> None:
-        named = State(item.slot for item in found).named_parameters().values()
-        held = [p for optimizer in hooks.optimizers for group in optimizer.param_groups for p in group["params"]]
-        moments = [t for o in hooks.optimizers for _, t in fingerprint.tensors_in(list(o.state.values()))]
-        # Sharding and mixed precision train stand-ins for a model's parameters.
-        direct = {id(p) for p in held} & {id(p) for p in named}
-        trained = held if direct else [p for p in named if p.requires_grad]
-        self.parameters = {_address(p): fingerprint.local(p).shape for p in trained}
-        self.addresses = {_address(tensor) for tensor in (*named, *held, *moments)} - {0}
+        trained, others = _of_torch(found) if "torch" in sys.modules and not observing.reported else _reported()
+        self.parameters = {_address(p): tuple(fingerprint.local(p).shape) for p in trained}
+        self.addresses = set(map(_address, (*trained, *others))) - {0}
 
     def is_view(self, value: values.Encoded) -> bool:
         """As a `state_dict` is: it holds no state of its own."""
@@ -70,14 +65,39 @@ class _Trained:
 
     def is_shaped_like(self, value: values.Encoded) -> bool:
         matrices = {shape for shape in self.parameters.values() if len(shape) > 1}
-        total = sum(shape.numel() for shape in self.parameters.values())
-        floats = (tensor for tensor in value.tensors if tensor.is_floating_point())
-        return any(tensor.shape in matrices or tensor.numel() == total for tensor in floats)
+        total = sum(map(math.prod, self.parameters.values()))
+        # To torch's jobs, a NumPy array is data.
+        arrays = (array for array in value.tensors if observing.reported or fingerprint.is_tensor(array))
+        floats = (tuple(array.shape) for array in arrays if "float" in str(array.dtype))
+        return any(shape in matrices or math.prod(shape) == total for shape in floats)
 
 
-def _address(tensor: torch.Tensor) -> int:
-    tensor = fingerprint.local(tensor)
-    return 0 if tensor.layout != torch.strided or torch.nn.parameter.is_lazy(tensor) else tensor.data_ptr()
+def _reported() -> tuple[list[Array], list[Array]]:
+    parameters = values.pieces(observing.reported.get("parameters"), "")
+    moments = values.pieces(observing.reported.get("optimizer"), "", "optimizer-state")
+    return list(filter(values.is_array, parameters.values())), list(filter(values.is_array, moments.values()))
+
+
+def _of_torch(found: list[Found]) -> tuple[list[Array], list[Array]]:
+    from samerun.probe import hooks
+    from samerun.probe.adapters.pytorch_state import named_parameters
+
+    named = named_parameters(State(item.slot for item in found).models).values()
+    held = [p for optimizer in hooks.optimizers for group in optimizer.param_groups for p in group["params"]]
+    moments = [t for o in hooks.optimizers for _, t in fingerprint.tensors_in(list(o.state.values()))]
+    # Sharding and mixed precision train stand-ins for a model's parameters.
+    direct = {id(p) for p in held} & {id(p) for p in named}
+    return held if direct else [p for p in named if p.requires_grad], [*named, *held, *moments]
+
+
+def _address(array: Array) -> int:
+    array = fingerprint.local(array)
+    if fingerprint.is_tensor(array):
+        import torch
+
+        if array.layout != torch.strided or torch.nn.parameter.is_lazy(array):
+            return 0
+    return fingerprint.address(array)
 
 
 def _role(
@@ -88,7 +108,7 @@ def _role(
         return "core" if trained.has_any_of(value) else "weights"
     if part in ("scheduler", "scaler"):
         return "schedule"
-    if part != "value":
+    if part != "value" or found.owner in observing.reported:
         return "core"
     if trained.is_shaped_like(value):
         return "weights"

@@ -4,6 +4,7 @@ A file holds one value: an 8-byte length, a MessagePack tree, then the bytes of 
 """
 
 import enum
+import inspect
 import mmap
 import sys
 from collections import UserDict, deque
@@ -11,11 +12,11 @@ from collections.abc import Iterator, Mapping
 from typing import IO, Any
 
 import msgspec
-import numpy as np
-import torch
 from xxhash import xxh3_64_intdigest as xxh3
 
 from samerun.probe import fingerprint, stack
+from samerun.probe.fingerprint import Array, is_numpy, is_tensor
+from samerun.probe.live import kinds
 
 MAX_DEPTH = 12
 MAX_ITEMS = 2_000_000
@@ -23,6 +24,7 @@ SAMPLED_ELEMENTS = 4096
 ALIGNMENT = 16
 
 _SCALARS = frozenset({type(None), bool, int, float, str, bytes})
+_CONTAINERS = frozenset({dict, list, tuple, set})
 _pack = msgspec.msgpack.encode
 
 
@@ -33,9 +35,13 @@ class NotPlain(Exception):
 def is_record(value: object) -> bool:
     """An object that is nothing but its attributes: a dataclass, or of a class that the user wrote."""
     kind = type(value)
-    if not hasattr(value, "__dict__") or kind.__new__ is not object.__new__ or isinstance(value, torch.nn.Module):
+    if not hasattr(value, "__dict__") or kind.__new__ is not object.__new__:
         return False
-    return hasattr(kind, "__dataclass_fields__") or is_users_class(kind)
+    return (hasattr(kind, "__dataclass_fields__") or is_users_class(kind)) and not kinds.parts_of(value)
+
+
+def is_array(value: Any) -> bool:
+    return is_tensor(value) or (is_numpy(value) and not (value.dtype.hasobject or value.dtype.names))
 
 
 def is_users_class(kind: type) -> bool:
@@ -46,7 +52,7 @@ class Encoded:
     """A value as a tree of tagged lists, with its tensors set aside."""
 
     def __init__(self, value: object, records: bool = False) -> None:
-        self.tensors: list[torch.Tensor] = []
+        self.tensors: list[Array] = []
         self._records, self._items = records, 0
         self.tree = _pack(self._encode(value, MAX_DEPTH))
 
@@ -59,7 +65,7 @@ class Encoded:
 
     def quick_digest(self) -> int:
         """From a sample of each large tensor: enough to see that a value has changed."""
-        flat = (fingerprint.plain(t).detach().reshape(-1) for t in self.tensors)
+        flat = map(fingerprint.flat, self.tensors)
         return xxh3(self.tree) ^ fingerprint.of_all(t[:: len(t) // SAMPLED_ELEMENTS + 1] for t in flat)
 
     def write(self, file: IO[bytes]) -> None:
@@ -74,14 +80,21 @@ class Encoded:
             return ["int", str(value)] if kind is int and value.bit_length() > 63 else value
         if not depth:
             raise NotPlain
-        if isinstance(value, torch.Tensor):
+        if is_tensor(value):
             return self._tensor(fingerprint.local(value))
-        if isinstance(value, np.ndarray | np.generic):
-            if value.dtype.hasobject or value.dtype.names:
+        if is_numpy(value) or is_numpy(value, "generic"):
+            if not is_array(array := sys.modules["numpy"].asarray(value)):
                 raise NotPlain
-            raw = np.ascontiguousarray(value).reshape(-1).view(np.uint8)
-            self.tensors.append(torch.from_numpy(raw if raw.flags.writeable else raw.copy()))
-            return ["array", value.dtype.str, value.shape, isinstance(value, np.generic)]
+            self.tensors.append(array)
+            # A type that another library has added, such as bfloat16, is known only by its name.
+            name = array.dtype.name if array.dtype.isbuiltin == 2 else array.dtype.str
+            return ["array", name, array.shape, not is_numpy(value)]
+        if kind not in _CONTAINERS and (codec := kinds.codec_of(value)):
+            try:
+                data = codec[1].encode(value)
+            except Exception as error:  # As for an array whose memory has been given away.
+                raise NotPlain from error
+            return ["value", codec[0], self._encode(data, depth - 1)]
         if isinstance(value, enum.Enum):
             return ["enum", _class_name(kind), value.name]
         if isinstance(value, dict | UserDict):
@@ -104,7 +117,9 @@ class Encoded:
             raise NotPlain
         return [self._encode(item, depth - 1) for item in items]
 
-    def _tensor(self, tensor: torch.Tensor) -> list[Any]:
+    def _tensor(self, tensor: Array) -> list[Any]:
+        import torch
+
         if torch.nn.parameter.is_lazy(tensor) or tensor.is_nested or tensor.layout != torch.strided:
             raise NotPlain
         stored = fingerprint.dense(tensor) if tensor.is_cpu or tensor.is_meta else tensor
@@ -144,14 +159,20 @@ def read(path: str, offset: int = 0) -> Any:
             case ["int", digits]:
                 return int(digits)
             case ["tensor", name, shape, device]:
+                import torch
+
                 empty = torch.empty(shape, dtype=getattr(torch, name), device="meta")
                 if not (raw := take(empty.nbytes)):
                     return torch.empty_like(empty, device=device)
                 return torch.frombuffer(raw, dtype=empty.dtype).view(shape).to(device)
             case ["array", name, shape, is_scalar]:
+                import numpy as np
+
                 size = np.dtype(name).itemsize * int(np.prod(shape))
                 array = np.frombuffer(take(size), name).reshape(shape)
                 return array[()] if is_scalar else array
+            case ["value", name, data]:
+                return kinds.codec_named(name).decode(decode(data), None)
             case ["enum", kind, name]:
                 return _class_named(*kind).__members__[name]
             case ["dict", keys, items]:
@@ -174,10 +195,10 @@ def read(path: str, offset: int = 0) -> Any:
     return decode(tree)
 
 
-def fill(tensor: torch.Tensor, values: torch.Tensor) -> bool:
+def fill(tensor: Array, values: Array) -> bool:
     """Overwrite a tensor where it lies, unseen by autograd. False if the values do not fit it."""
     target = fingerprint.local(tensor).data
-    fits = target.shape == values.shape and target.dtype == values.dtype
+    fits: bool = target.shape == values.shape and target.dtype == values.dtype
     if fits and fingerprint.plain(target).numel():
         target.copy_(values)
     return fits
@@ -189,15 +210,21 @@ def merged(current: Any, new: Any) -> Any:
     Containers and trained tensors are changed where they lie, as other names may refer to them. Any other
     tensor is replaced, as it may be a view of the dataset.
     """
-    if isinstance(new, torch.Tensor):
-        is_tensor = isinstance(current, torch.Tensor)
-        kept = is_tensor and ((current.requires_grad and current.is_leaf) or fingerprint.local(current) is not current)
+    if type(new) in _SCALARS:
+        return new
+    if is_tensor(new):
+        if not is_tensor(current):
+            return new.clone()
+        kept = (current.requires_grad and current.is_leaf) or fingerprint.local(current) is not current
         if kept and fill(current, new):
             return current
         # A file says which kind of device a tensor was on, but not which one.
-        return new.to(current.device if is_tensor and current.device.type == new.device.type else new.device, copy=True)
-    if isinstance(new, np.ndarray):
+        return new.to(current.device if current.device.type == new.device.type else new.device, copy=True)
+    if is_numpy(new):
         return new.copy()
+    if found := kinds.codec_of(new):
+        _, codec = found
+        return codec.decode(merged(None, codec.encode(new)), current if isinstance(current, codec.kind) else None)
     if isinstance(new, dict):
         target = current if isinstance(current, dict | UserDict) else {}
         items = {key: merged(target.get(key), value) for key, value in new.items()}
@@ -209,7 +236,9 @@ def merged(current: Any, new: Any) -> Any:
         old = list(current) if isinstance(current, list | tuple | deque) else []
         merged_items = [merged(old[n] if n < len(old) else None, item) for n, item in enumerate(new)]
         if isinstance(new, tuple):
-            return tuple.__new__(type(new), merged_items)
+            # A named tuple of a local class is read as a plain one.
+            is_named = type(new) is tuple and len(getattr(current, "_fields", ())) == len(new) > 0
+            return tuple.__new__(type(current if is_named else new), merged_items)
         sequence = current if isinstance(current, type(new)) else new
         sequence.clear()
         sequence.extend(merged_items)
@@ -224,14 +253,44 @@ def merged(current: Any, new: Any) -> Any:
     return new
 
 
-def leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
-    if isinstance(value, Mapping):
-        for name, item in value.items():
-            yield from leaves(item, f"{key}.{name}" if key else str(name))
-    elif isinstance(value, list | tuple | deque):
-        for index, item in enumerate(value):
-            yield from leaves(item, f"{key}[{index}]")
-    elif is_record(value):
-        yield from leaves(vars(value), key)
-    else:
+def _items(value: Any, key: str) -> Iterator[tuple[str, Any]] | None:
+    """What a container or a record holds. None for anything else."""
+    if isinstance(value, list | tuple | deque) and not hasattr(value, "_fields"):
+        return ((f"{key}[{index}]", item) for index, item in enumerate(value))
+    if isinstance(value, tuple):
+        value = value._asdict()  # type: ignore[attr-defined]
+    elif not isinstance(value, Mapping):
+        if not is_record(value):
+            return None
+        value = vars(value)
+    return ((f"{key}.{name}" if key else str(name), item) for name, item in value.items())
+
+
+def leaves(value: Any, key: str = "", encoded: bool = False) -> Iterator[tuple[str, Any]]:
+    """If `encoded`, a registered value is given as the plain data that stands for it."""
+    codec = None if type(value) in _SCALARS else kinds.codec_of(value)
+    if codec and encoded:
+        yield from leaves(codec[1].encode(value), key, encoded)
+    elif codec or (items := _items(value, key)) is None:
         yield key, value
+    else:
+        for name, item in items:
+            yield from leaves(item, name, encoded)
+
+
+def pieces(value: Any, name: str, part: str = "parameters") -> dict[str, Any]:
+    """The arrays and other data in what a job reports, by name. Of a registered object, `part` is preferred."""
+    if codec := kinds.codec_of(value):
+        return pieces(codec[1].encode(value), name, part)
+    if held := kinds.parts_of(value):
+        return pieces(kinds.holders_of(value)[part if part in held else held[-1]].read(value), name, part)
+    if is_numpy(value, "generic"):
+        return {name: value[...]}
+    is_row = isinstance(value, list | tuple | deque) and len(value) > 0 and _SCALARS.issuperset(map(type, value))
+    if is_row or (items := _items(value, name)) is None:
+        return {} if value is None or inspect.isroutine(value) else {name: value}
+    found: dict[str, Any] = {}
+    for key, item in items:
+        for inner, piece in pieces(item, key, part).items():
+            found[inner + "'" * (inner in found)] = piece  # The keys 1 and "1" spell one name.
+    return found

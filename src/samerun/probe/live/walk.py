@@ -16,11 +16,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-import torch
-
-from samerun.probe import fingerprint, stack
-from samerun.probe.live import parts, values
+from samerun.probe import fingerprint, observing, stack
+from samerun.probe.live import kinds, values
 from samerun.probe.live.paths import Path
 from samerun.probe.plan import Hop, Slot
 
@@ -29,8 +26,6 @@ MAX_DEPTH = 12
 MAX_ENTERED = 64
 """A longer container is one value, or else only this many of its items are looked into."""
 
-_MODULE_PLUMBING = frozenset(vars(torch.nn.Module()))
-_OPTIMIZER_PLUMBING = frozenset({"state", "param_groups", "defaults"})
 _INERT = (
     types.ModuleType,
     types.FrameType,
@@ -42,7 +37,7 @@ _INERT = (
     random.SystemRandom,
     BaseException,
 )
-_IMMUTABLE = (type(None), bool, int, float, str, bytes, tuple, frozenset, np.generic)
+_IMMUTABLE = (type(None), bool, int, float, str, bytes, tuple, frozenset)
 _OWNERS = {
     "data": ("Sampler", "Dataset", "DataLoader", "DataPipe", "Iterable"),
     "scheduler": ("Schedul",),
@@ -61,68 +56,76 @@ class Found:
 
 
 @dataclass
-class _Place:
+class Place:
     path: Path
     name: str
     is_users: bool
     source: str | None
     owner: str | None = None
 
-    def then(self, hop: Hop, name: str) -> "_Place":
-        return _Place((*self.path, hop), name, self.is_users, self.source, self.owner)
+    def then(self, hop: Hop, name: str) -> "Place":
+        return Place((*self.path, hop), name, self.is_users, self.source, self.owner)
+
+
+Children = list[tuple[Place, Any]]
 
 
 def walk() -> list[Found]:
-    walker = _Walker()
-    streams = ["torch", "python", "numpy", *(["cuda"] if torch.cuda.is_initialized() else [])]  # type: ignore[no-untyped-call]
-    found = [Found(Slot((), f"rng.{stream}", f"{stream} RNG"), True, None, None) for stream in streams]
+    if "torch" in sys.modules:
+        from samerun.probe.live.torch_walk import TorchWalker
+
+        walker: Walker = TorchWalker()
+    else:
+        walker = Walker()
+    found = [Found(Slot((), exposed.part, name), True, None, None) for name, exposed in kinds.exposed().items()]
     on_stack = list(stack.frames())[::-1]
     users = [frame for frame in on_stack if stack.is_users(frame.f_code.co_filename)]
     found += walker.explore([*_frame_roots(users, True), *_module_roots()])
     return found + walker.explore(list(_frame_roots([f for f in on_stack if f not in users], False)))
 
 
-def _frame_roots(frames: list[types.FrameType], is_users: bool) -> Iterator[tuple[_Place, Any]]:
+def _frame_roots(frames: list[types.FrameType], is_users: bool) -> Iterator[tuple[Place, Any]]:
     entered = set()
     for frame in frames:
         if frame.f_code not in entered:
             entered.add(frame.f_code)
-            root = _Place((("frame", stack.code_id(frame.f_code)),), "", is_users, frame.f_code.co_filename)
+            root = Place((("frame", stack.code_id(frame.f_code)),), "", is_users, frame.f_code.co_filename)
             for name, value in list(frame.f_locals.items()):
                 if not name.startswith("__"):
                     shown = type(value).__name__ if name == "self" and not is_users else name
                     yield root.then(("local", name), shown), value
 
 
-def _module_roots() -> Iterator[tuple[_Place, Any]]:
+def _module_roots() -> Iterator[tuple[Place, Any]]:
     running = {id(frame.f_locals) for frame in stack.frames() if frame.f_code.co_name == "<module>"}
     for name, module in list(sys.modules.items()):
         namespace = getattr(module, "__dict__", {}) if type(module) is types.ModuleType else {}
         if stack.is_users(namespace.get("__file__") or "<none>") and id(namespace) not in running:
-            root = _Place((("module", name),), name, True, namespace["__file__"])
+            root = Place((("module", name),), name, True, namespace["__file__"])
             for key, value in list(namespace.items()):
                 if not key.startswith("__"):
                     yield root.then(("attribute", key), f"{name}.{key}"), value
 
 
-class _Walker:
+class Walker:
     def __init__(self) -> None:
-        shared = (torch.default_generator, random._inst, np.random.mtrand._rand)
-        self.seen: dict[int, object] = {id(generator): generator for generator in shared}
-        self.claimed: set[int] = set()
+        self.seen: dict[int, object] = {}
 
-    def explore(self, roots: list[tuple[_Place, Any]]) -> list[Found]:
+    def explore(self, roots: list[tuple[Place, Any]]) -> list[Found]:
         found = []
-        queue = deque(roots)
+        queue, scalar = deque(roots), getattr(sys.modules.get("numpy"), "generic", ())
         while queue and len(self.seen) < MAX_OBJECTS:
             place, value = queue.popleft()
-            if not issubclass(type(value), _IMMUTABLE):
+            if not (issubclass(type(value), _IMMUTABLE) or issubclass(type(value), scalar)):
                 if id(value) in self.seen:
                     continue
                 self.seen[id(value)] = value
+            for role, reported in observing.reported.items():
+                if value is reported and not isinstance(value, int | float | None):
+                    place.owner = role
             # Any object may misbehave when it is looked at, and that only hides that object.
             with contextlib.suppress(Exception):
-                held, children = self._examine(place, value)
+                held, children = self.examine(place, value)
                 found += [
                     Found(Slot(place.path, p, place.name), place.is_users, place.owner, place.source) for p in held
                 ]
@@ -130,30 +133,20 @@ class _Walker:
                     queue.extend(children)
         return found
 
-    def _examine(self, place: _Place, value: Any) -> tuple[tuple[str, ...], list[tuple[_Place, Any]]]:
+    def examine(self, place: Place, value: Any) -> tuple[tuple[str, ...], Children]:
         """The parts that `value` holds, and the objects to look at next."""
         kind = type(value)
         if issubclass(kind, _INERT):
             return (), []
-        if issubclass(kind, parts.GENERATORS):
-            return ("rng.generator",), []
-        if issubclass(kind, torch.nn.Module):
-            children = [(place.then(("attribute", n), f"{place.name}.{n}"), m) for n, m in value._modules.items()]
-            return self._claim(value), children + _attributes(place, value, _MODULE_PLUMBING)
-        if issubclass(kind, torch.optim.Optimizer) and "param_groups" in vars(value):
-            is_own = id(value.param_groups) not in self.seen and "state" in vars(value)
-            self.seen |= {id(part): part for part in (value.param_groups, *value.param_groups, value.state)}
-            return parts.OPTIMIZER_PARTS if is_own else (), _attributes(place, value, _OPTIMIZER_PLUMBING)
-        if issubclass(kind, torch.optim.lr_scheduler.LRScheduler | torch.amp.GradScaler):
-            rest = [(p, item) for p, item in _attributes(place, value) if not _is_plain(item)]
-            return ("scaler" if issubclass(kind, torch.amp.GradScaler) else "scheduler",), rest
+        if held := kinds.parts_of(value):
+            return held, []
         if issubclass(kind, dict | UserDict | list | tuple | deque):
             return self._examine_container(place, value)
-        if _is_plain(value):
-            return self._parts_of_data(value), []
+        if is_plain(value):
+            return self.parts_of_data(value), []
         return (), _inside(place, value)
 
-    def _examine_container(self, place: _Place, value: Any) -> tuple[tuple[str, ...], list[tuple[_Place, Any]]]:
+    def _examine_container(self, place: Place, value: Any) -> tuple[tuple[str, ...], Children]:
         is_mapping = isinstance(value, dict | UserDict)
         pairs = value.items() if is_mapping else enumerate(value)
         items = [(key, item) for _, (key, item) in zip(range(MAX_ENTERED), pairs, strict=False)]
@@ -162,11 +155,14 @@ class _Walker:
             is_mapping
             and 0 < len(value) <= MAX_ENTERED
             and all(key in _words_in(place.source) for key, _ in items)
-            and not all(isinstance(item, torch.Tensor | np.ndarray) for _, item in items)
+            and not all(_is_weights(item) for _, item in items)
+            and place.owner not in observing.reported
         )
-        if not is_namespace and _is_plain(value):
-            return self._parts_of_data(value), []
-        is_data = not is_namespace and _is_plain(value, records=True)
+        if hasattr(value, "_fields") and values.is_users_class(type(value)) and place.owner not in observing.reported:
+            return (), [(place.then(("attribute", n), f"{place.name}.{n}"), getattr(value, n)) for n in value._fields]
+        if not is_namespace and is_plain(value):
+            return self.parts_of_data(value), []
+        is_data = not is_namespace and is_plain(value, records=True)
         if is_data and (len(value) > MAX_ENTERED // 8 or isinstance(value, deque)):
             return ("value",), []
         children = [
@@ -176,24 +172,16 @@ class _Walker:
         ]
         return ("value",) if is_data else (), children
 
-    def _claim(self, module: torch.nn.Module) -> tuple[str, ...]:
-        """A module's tensors and modes go under the first name by which all of them are reached."""
-        own = {id(part) for part in module.modules() if part._parameters or part._buffers or not part._modules}
-        if own <= self.claimed:
-            return ()
-        self.claimed |= own | {id(parameter) for parameter in module.parameters()}
-        return parts.MODULE_PARTS
-
-    def _parts_of_data(self, value: Any) -> tuple[str, ...]:
-        tensors = [tensor for _, tensor in fingerprint.tensors_in(value)]
-        if not tensors or not all(tensor.requires_grad and tensor.is_leaf for tensor in tensors):
-            return ("value",)
-        if all(isinstance(t, torch.nn.Parameter) for t in tensors) and {*map(id, tensors)} <= self.claimed:
-            return ()
-        return ("parameters", "gradients")
+    def parts_of_data(self, value: Any) -> tuple[str, ...]:
+        return ("value",)
 
 
-def _shown(key: object, place: _Place) -> str:
+def _is_weights(value: object) -> bool:
+    is_array = fingerprint.is_tensor(value) or fingerprint.is_numpy(value) or kinds.codec_of(value) is not None
+    return is_array and not kinds.parts_of(value) and all(value is not one for one in observing.reported.values())
+
+
+def _shown(key: object, place: Place) -> str:
     return repr(key) if isinstance(key, int) or key in _words_in(place.source) else "..."
 
 
@@ -203,7 +191,7 @@ def _words_in(source: str | None) -> frozenset[str]:
     return frozenset(re.findall(r"[A-Za-z_]\w*", "".join(linecache.getlines(source or ""))))
 
 
-def _is_plain(value: object, records: bool = False) -> bool:
+def is_plain(value: object, records: bool = False) -> bool:
     try:
         values.Encoded(value, records)
     except values.NotPlain:
@@ -211,7 +199,7 @@ def _is_plain(value: object, records: bool = False) -> bool:
     return True
 
 
-def _inside(place: _Place, value: Any) -> list[tuple[_Place, Any]]:
+def _inside(place: Place, value: Any) -> Children:
     if isinstance(value, types.GeneratorType):
         if not value.gi_frame or value.gi_running:
             return []
@@ -223,7 +211,7 @@ def _inside(place: _Place, value: Any) -> list[tuple[_Place, Any]]:
         bound = [(name, cell.cell_contents) for name, cell in cells if cell != types.CellType()]
         found = [(inner.then(("cell", name), f"{place.name}.{name}"), item) for name, item in bound]
         if inner.is_users:
-            found += _attributes(inner, value) + _members(inner, value, "__defaults__", "__kwdefaults__")
+            found += attributes(inner, value) + _members(inner, value, "__defaults__", "__kwdefaults__")
         return found
     if isinstance(value, types.MethodType):
         return _members(place, value, "__self__")
@@ -231,21 +219,27 @@ def _inside(place: _Place, value: Any) -> list[tuple[_Place, Any]]:
         return _members(place, value, "func", "args", "keywords")
     if isinstance(value, type) and not values.is_users_class(value):
         return []
-    return _attributes(place, value)
+    return attributes(place, value)
 
 
-def _written_in(place: _Place, filename: str) -> _Place:
-    return _Place(place.path, place.name, stack.is_users(filename), filename, place.owner)
+def _written_in(place: Place, filename: str) -> Place:
+    return Place(place.path, place.name, stack.is_users(filename), filename, place.owner)
 
 
-def _members(place: _Place, value: Any, *names: str) -> list[tuple[_Place, Any]]:
+def _members(place: Place, value: Any, *names: str) -> Children:
     return [(place.then(("attribute", n), f"{place.name}.{n}"), getattr(value, n)) for n in names if getattr(value, n)]
 
 
-def _attributes(place: _Place, value: Any, skipped: frozenset[str] = frozenset()) -> list[tuple[_Place, Any]]:
+def attributes(place: Place, value: Any, skipped: frozenset[str] = frozenset()) -> Children:
     kind = value if isinstance(value, type) else type(value)
     is_users = values.is_users_class(kind)
-    inner = _Place(place.path, place.name, place.is_users, place.source, _owner(kind) or place.owner)
+    inner = Place(
+        place.path,
+        place.name,
+        place.is_users,
+        place.source,
+        place.owner if place.owner in observing.reported else _owner(kind) or place.owner,
+    )
     if kind not in (types.FunctionType, types.SimpleNamespace) and kind.__module__ != "argparse":
         inner.is_users = is_users
         inner.source = sys.modules[kind.__module__].__file__ if is_users else place.source
@@ -266,6 +260,10 @@ def _attributes(place: _Place, value: Any, skipped: frozenset[str] = frozenset()
 @functools.cache
 def _owner(kind: type) -> str | None:
     names = " ".join(base.__name__ for base in kind.__mro__)
-    if issubclass(kind, torch.nn.Module) or "Trainer" in names or "Accelerator" in names:
+    if (
+        issubclass(kind, getattr(sys.modules.get("torch.nn"), "Module", ()))
+        or "Trainer" in names
+        or "Accelerator" in names
+    ):
         return "model"
     return next((owner for owner, words in _OWNERS.items() if any(word in names for word in words)), None)

@@ -1,15 +1,15 @@
 """Fingerprints of named things, in the form that a trace holds them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
-
-import torch
 
 from samerun.probe import fingerprint
 from samerun.probe.events import Prints
 from samerun.probe.link import link
 
-Tensors = Mapping[str, torch.Tensor]
+WEIGHT_SAMPLE = 512
+
+Tensors = Mapping[str, fingerprint.Array]
 Digests = dict[str, fingerprint.Digest]
 
 
@@ -23,13 +23,23 @@ def of_numbers(values: Mapping[str, Any]) -> Digests:
     return {key: fingerprint.of_number(value) for key, value in values.items() if isinstance(value, int | float)}
 
 
-def gradients(parameters: Tensors) -> dict[str, torch.Tensor]:
+def gradients(parameters: Tensors) -> Tensors:
     return {name: fingerprint.local(p.grad) for name, p in parameters.items() if p.is_leaf and p.grad is not None}
 
 
-def nonzero(tensors: Tensors) -> dict[str, torch.Tensor]:
+def nonzero(tensors: Tensors) -> Tensors:
     flags = fingerprint.numbers([tensor.any() for tensor in tensors.values()])
     return {name: tensor for (name, tensor), flag in zip(tensors.items(), flags, strict=True) if float(flag)}
+
+
+def sample(parameters: Sequence[fingerprint.Array]) -> list[float]:
+    """Some of their values, if the plan asks."""
+    if not link.plan.sample_weights:
+        return []
+    each = max(1, WEIGHT_SAMPLE // max(1, len(parameters)))
+    flat = [fingerprint.flat(parameter) for parameter in parameters]
+    some = [values[:: max(1, len(values) // each)][:each] for values in flat]
+    return [float(number) for number in fingerprint.numbers([x for values in some for x in values.real])]
 
 
 def pack(groups: Mapping[str, Mapping[str, fingerprint.Digest]], keep_empty: bool = False) -> dict[str, Prints]:

@@ -8,29 +8,33 @@ from typing import Any
 
 import torch
 
-from samerun.probe import adapters, files, fingerprint, hooks, models, stack
-from samerun.probe.events import Final, Hello, Pass
+from samerun.probe import files, fingerprint, hooks, stack
+from samerun.probe.events import Final
 from samerun.probe.fingerprint import Digest
 from samerun.probe.link import link
 from samerun.probe.models import Graph, ModelView
 from samerun.probe.recording import prints
 from samerun.probe.recording.calls import Call, Calls, Model
-from samerun.probe.recording.prints import Digests, Tensors
+from samerun.probe.recording.journal import journal
+from samerun.probe.recording.prints import Digests
 from samerun.probe.recording.updates import Updates
 
 LARGE_FROZEN_BYTES = 1 << 18
-WEIGHT_SAMPLE = 512
 
 
 class Recorder(hooks.Observer):
     def __init__(self) -> None:
         self.calls, self.updates, self.model = Calls(), Updates(), Model()
-        self.spine: list[str] = []
         self.scaler: Any = None
         self.epoch: tuple[int, int] | None = None
         """The iterator that gave the newest batch, and the pass at which it gave its first."""
         self.epoch_of_last_pass: tuple[int, int] | None = None
         self.has_run_backward = False
+
+    def reports_began(self) -> None:
+        self.updates.flush()
+        atexit.unregister(self._at_exit)
+        hooks.observers.remove(self)
 
     def call_begins(self, callee: object, args: list[Any], kwargs: dict[str, Any]) -> None:
         if link.plan.deterministic and not torch.are_deterministic_algorithms_enabled():
@@ -95,31 +99,33 @@ class Recorder(hooks.Observer):
     ) -> None:
         self.model = model
         if not link.passes:
-            self._say_hello()
+            journal.introduce([p for p in model.view.parameters.values() if p.requires_grad])
+            files.listeners.insert(0, self._file_used)
+            atexit.register(self._at_exit, os.getpid())
         rng_now = fingerprint.rng_streams()
         rng, spine = (calls[0].rng, calls[0].spine) if calls else (rng_now, stack.spine())
+        forward = next((call.ordinal for call in calls if call.ordinal >= 0), -1)
+        new_iterator = None if self.epoch is None else self.epoch != self.epoch_of_last_pass
+        self.epoch_of_last_pass = self.epoch
+        self.calls.pass_made()
+        # All is queued before anything is waited for, so that a GPU stands still only once.
         loss_digests = fingerprint.begin(losses)
         means = fingerprint.numbers([fingerprint.local(loss).detach().real.double().mean() for loss in losses[:1]])
-        # All is queued before anything is waited for, so a GPU stands still only once.
         state, costly = self._state(), self._costly_state()
-        outcome: dict[str, Any] = {"batch": batch, "rng": rng, "activations": calls[0].activations if calls else {}}
-        recorded = prints.pack(outcome | state) | prints.pack(costly, keep_empty=True)
+        recorded = prints.pack({"batch": batch, "activations": calls[0].activations if calls else {}} | state)
         scaler = prints.of_numbers(self.scaler.state_dict()) if self.scaler else {}
-        link.emit(
-            Pass(
-                prints=recorded | prints.pack({"loss": {"loss": fingerprint.combined(loss_digests)}, "scaler": scaler}),
-                loss=float(means[0]) if means else math.nan,
-                rows=fingerprint.packed(rows),
-                drew=[name for name, digest in rng.items() if rng_now.get(name) != digest],
-                new_iterator=None if self.epoch is None else self.epoch != self.epoch_of_last_pass,
-                forward=next((call.ordinal for call in calls if call.ordinal >= 0), -1),
-                spine=spine if spine != self.spine else None,
-                weights=_sample(model.view.parameters) if link.plan.sample_weights else [],
-            )
+        recorded |= prints.pack({"loss": {"loss": fingerprint.combined(loss_digests)}, "scaler": scaler})
+        journal.record_pass(
+            recorded | prints.pack(costly, keep_empty=True),
+            loss=float(means[0]) if means else math.nan,
+            rows=rows,
+            rng=rng,
+            rng_now=rng_now,
+            spine=spine,
+            forward=forward,
+            new_iterator=new_iterator,
+            weights=prints.sample([p for _, p in sorted(model.view.parameters.items())]),
         )
-        self.spine, self.epoch_of_last_pass = spine, self.epoch
-        self.calls.pass_made()
-        link.pause(_survey)
 
     def _state(self) -> dict[str, Digests]:
         view = self.model.view
@@ -143,19 +149,6 @@ class Recorder(hooks.Observer):
         carried = prints.nonzero(prints.gradients(parameters))
         return {"frozen": prints.of_tensors(frozen), "carried": prints.of_tensors(carried)}
 
-    def _say_hello(self) -> None:
-        link.trainer = threading.get_ident()
-        trained = sum(_size(p) for p in self.model.view.parameters.values() if p.requires_grad)
-        framework = adapters.framework_on(frame.f_globals.get("__name__", "") for frame in stack.frames())
-        on_gpu = bool(fingerprint.on_gpu(list(self.model.view.parameters.values())))
-        link.emit(Hello(os.getpid(), *models.rank_and_world_size(), framework, trained, on_gpu))
-        files.listeners.insert(0, self._file_used)
-        atexit.register(self._at_exit, os.getpid())
-        if link.plan.survey_first:
-            from samerun.probe.live import survey
-
-            survey.remember_start()
-
     def _file_used(self, action: files.Action, path: str) -> None:
         """A save may be the last thing that the process does."""
         if action == "write" and threading.get_ident() == link.trainer:
@@ -172,18 +165,11 @@ class Recorder(hooks.Observer):
         link.emit(Final(prints.pack({"parameters": parameters, "buffers": buffers, "optimizer": state})))
 
 
-def _survey() -> None:
-    from samerun.probe.live import survey
-
-    link.emit(survey.take())
-
-
-def _size(tensor: torch.Tensor) -> int:
-    return fingerprint.local(tensor).numel() * tensor.element_size()
-
-
 def _is_large_and_frozen(parameter: torch.Tensor) -> bool:
-    return not parameter.requires_grad and _size(parameter) > LARGE_FROZEN_BYTES
+    return (
+        not parameter.requires_grad
+        and fingerprint.local(parameter).numel() * parameter.element_size() > LARGE_FROZEN_BYTES
+    )
 
 
 def _schedulers() -> Digests:
@@ -193,10 +179,3 @@ def _schedulers() -> Digests:
         for key, digest in prints.of_numbers(vars(scheduler)).items()
         if not key.startswith("_")
     }
-
-
-def _sample(parameters: Tensors) -> list[float]:
-    each = max(1, WEIGHT_SAMPLE // max(1, len(parameters)))
-    flat = [fingerprint.local(p).detach().reshape(-1) for _, p in sorted(parameters.items())]
-    some = [values[:: max(1, len(values) // each)][:each].float() for values in flat]
-    return torch.cat([values.to(some[0].device) for values in some]).tolist() if some else []

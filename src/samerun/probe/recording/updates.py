@@ -11,6 +11,7 @@ from samerun.probe.events import Update
 from samerun.probe.fingerprint import Digest
 from samerun.probe.link import link
 from samerun.probe.recording import prints
+from samerun.probe.recording.journal import journal
 from samerun.probe.recording.prints import Digests, Tensors
 
 Optimizer = torch.optim.Optimizer
@@ -22,7 +23,6 @@ class Updates:
         """The last to take a step."""
         self._parameters: Tensors = {}
         self._parameter_digests: Digests = {}
-        self._step = 0
         self._moved_in_step: set[int] = set()
         self._moved_since_pass: set[int] = set()
         self._state_before: dict[int, Digests] = {}
@@ -35,8 +35,8 @@ class Updates:
         """With no optimizer, a step is a pass after which the parameters have changed."""
         self.flush()
         if self._gradients_by_hand is not None and not _known(digests) <= _known(self._parameter_digests):
-            self._step += 1
-            link.emit(Update(self._step, True, [], prints.pack({"gradients": self._gradients_by_hand})))
+            journal.step += 1
+            link.emit(Update(journal.step, True, [], prints.pack({"gradients": self._gradients_by_hand})))
         self._parameters, self._parameter_digests = parameters, digests
         self._moved_since_pass.clear()
 
@@ -67,12 +67,12 @@ class Updates:
         }
         # Several optimizers share a step until one comes back to a parameter that this step has moved.
         if not self._moved_in_step or not self._moved_in_step.isdisjoint(rates):
-            self._step += 1
+            journal.step += 1
             self._moved_in_step = set()
         self._moved_in_step.update(rates)
         self._moved_since_pass.update(rates)
         self.optimizer = optimizer
-        step, distinct_rates = self._step, list(dict.fromkeys(rates.values()))[:8]
+        step, distinct_rates = journal.step, list(dict.fromkeys(rates.values()))[:8]
         self._unwritten.append(lambda: Update(step, not float(skipped), distinct_rates, prints.pack(groups)))
         # To wait here would leave a GPU idle until the next forward pass had been queued.
         if not any(isinstance(digest, fingerprint.Later) for digest in groups["gradients"].values()):

@@ -31,22 +31,21 @@ def _make_skipping_optional(name: str, module: Any) -> None:
 
 
 def start(path: str) -> None:
-    from samerun.probe import hooks
+    from samerun.probe import observing
     from samerun.probe.repairs.keeper import Keeper
 
     with open(path, "rb") as file:
         repair = msgspec.json.decode(file.read(), type=RepairFile)
     if AllowNumpyArrays() in repair.actions:
-        _allow_numpy_arrays()
+        imports.after("torch", _allow_numpy_arrays)
     keeper = Keeper(repair)
-    hooks.observers.insert(0, keeper)
+    observing.observers.insert(0, keeper)
     files.listeners.append(keeper.file_used)
 
 
-def _allow_numpy_arrays() -> None:
+def _allow_numpy_arrays(torch: Any) -> None:
     import numpy as np
-    import torch
 
     builders = [np.zeros(1).__reduce__()[0], np.float64(0).__reduce__()[0], np.ndarray, np.dtype]
     numbers = {type(np.dtype(code)) for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]}
-    torch.serialization.add_safe_globals([*builders, *numbers])  # type: ignore[list-item]
+    torch.serialization.add_safe_globals([*builders, *numbers])

@@ -9,27 +9,28 @@ import threading
 from types import FrameType
 from typing import Any
 
-import torch
-
 from samerun.errors import Exit, SamerunError
-from samerun.probe import files, hooks, models, seams, stack
+from samerun.probe import files, fingerprint, imports, observing, seams, stack
 from samerun.probe.actions import RepairFile, RestoreLoader, RestoreState, ShiftCounter
 from samerun.probe.live import paths
 from samerun.probe.live.parts import State
 from samerun.probe.naming import family
 from samerun.probe.repairs import sidecar
-from samerun.probe.repairs.loaders import Loaders
 from samerun.text import printable
 
 _NEWS = "samerun-save"
 
 
-class Keeper(hooks.Observer):
+class Keeper(observing.Observer):
     def __init__(self, repair: RepairFile) -> None:
         self.repair = repair
         self.restores = [action for action in repair.actions if isinstance(action, RestoreState)]
         self.shifts = [action for action in repair.actions if isinstance(action, ShiftCounter)]
-        self.loaders = Loaders() if RestoreLoader() in repair.actions else None
+        self.loaders = None
+        if RestoreLoader() in repair.actions:
+            from samerun.probe.repairs.loaders import Loaders
+
+            self.loaders = Loaders()
         self.needs_sidecar = bool(self.restores or self.loaders)
         self.seam = self.restores[0].seam if self.restores else "forward"
         self.state = State(repair.models)
@@ -46,7 +47,9 @@ class Keeper(hooks.Observer):
         self.due_shifts: list[ShiftCounter] = []
         atexit.register(self._at_exit)
         if self.needs_sidecar:
-            hooks.wrap(torch.optim.Optimizer, "load_state_dict", self._optimizer_loaded)
+            imports.after(
+                "torch", lambda torch: observing.wrap(torch.optim.Optimizer, "load_state_dict", self._optimizer_loaded)
+            )
 
     def file_used(self, action: files.Action, path: str) -> None:
         checkpoint = self._checkpoint_of(path)
@@ -77,7 +80,7 @@ class Keeper(hooks.Observer):
         self.saving.setdefault(checkpoint, []).append(path)
         if self.seam == "line":
             self.tracer.start()
-        elif models.rank_and_world_size()[1] > 1:  # Another rank may write nothing, and not know of the save.
+        elif observing.rank_and_world_size()[1] > 1:  # Another rank may write nothing, and not know of the save.
             _store().set(_NEWS, json.dumps([self.passes, list(self.saving)]))
 
     def _capture(self, actions: Any) -> dict[int, Any]:
@@ -87,7 +90,7 @@ class Keeper(hooks.Observer):
         if checkpoint != self.loaded and self.needs_sidecar:
             # A job may open a checkpoint only to pass it over, so a fault counts only once it trains on.
             try:
-                self.due = sidecar.read(checkpoint, models.rank_and_world_size()[0])
+                self.due = sidecar.read(checkpoint, observing.rank_and_world_size()[0])
                 if self.loaders:
                     self.loaders.restore(self.due["loader"])
             except SamerunError as error:
@@ -117,7 +120,7 @@ class Keeper(hooks.Observer):
             self.tracer.stop()
 
     def call_begins(self, callee: object, args: list[Any], kwargs: dict[str, Any]) -> None:
-        if torch.is_grad_enabled():
+        if observing.call_may_train():
             if self.calls == self.repair.forward:
                 self._reach_forward()
             self.calls += 1
@@ -125,7 +128,7 @@ class Keeper(hooks.Observer):
     def _reach_forward(self) -> None:
         if self.due and self.seam == "forward":
             self._restore()
-        if self.passes and not self.saving and self.seam == "forward" and models.rank_and_world_size()[1] > 1:
+        if self.passes and not self.saving and self.seam == "forward" and observing.rank_and_world_size()[1] > 1:
             self._hear_of_save()
         if self.saving:
             self._write_sidecars(None)
@@ -137,7 +140,7 @@ class Keeper(hooks.Observer):
                 self.saving = {checkpoint: [checkpoint] for checkpoint in checkpoints}
                 self.captured = {"state": {}, "loader": self.loaders and self.loaders.position()}
 
-    def backward_begins(self, losses: tuple[torch.Tensor, ...], inputs: tuple[Any, ...] | None) -> None:
+    def backward_begins(self, losses: tuple[Any, ...], inputs: tuple[Any, ...] | None) -> None:
         if self.repair.forward < 0:
             self._reach_forward()
         self._stop_if_refused()
@@ -164,7 +167,7 @@ class Keeper(hooks.Observer):
         contents = self.captured | {"state": self.captured["state"] | self._capture(missing), "line": line}
         for checkpoint, parts in saving.items():
             if os.path.exists(checkpoint):
-                sidecar.write(checkpoint, models.rank_and_world_size()[0], parts, contents)
+                sidecar.write(checkpoint, observing.rank_and_world_size()[0], parts, contents)
         self.captured = {}
 
     def _at_exit(self) -> None:
@@ -175,7 +178,7 @@ class Keeper(hooks.Observer):
 
 
 def _copied(value: Any) -> Any:
-    if isinstance(value, torch.Tensor):
+    if fingerprint.is_tensor(value):
         return value.detach().clone()
     if type(value) is dict:
         return {key: _copied(item) for key, item in value.items()}
@@ -183,7 +186,7 @@ def _copied(value: Any) -> Any:
 
 
 def _store() -> Any:
-    return torch.distributed.distributed_c10d._get_default_store()
+    return sys.modules["torch.distributed.distributed_c10d"]._get_default_store()
 
 
 def _stop(error: SamerunError) -> None:

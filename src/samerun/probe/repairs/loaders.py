@@ -11,7 +11,7 @@ from samerun.probe import adapters, hooks, imports, repairs, stack
 from samerun.probe.live.parts import State
 from samerun.probe.plan import Slot
 
-_STREAMS = [Slot((), f"rng.{name}", name) for name in ("torch", "python", "numpy")]
+_STREAMS = [Slot((), f"rng.{name}", f"{name} RNG") for name in ("torch", "python", "numpy")]
 _READ_AHEAD = {adapter.reads_ahead for adapter in adapters.ADAPTERS}
 
 Position = dict[str, Any]
