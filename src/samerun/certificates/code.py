@@ -24,10 +24,10 @@ _NARROW = "Name the job's files in the policy, as in code = ['src/**/*.py', 'con
 def code_of(job: Job, globs: Collection[str], outputs: Collection[Path]) -> list[Resource]:
     """`outputs` are the files and folders that samerun itself is about to write."""
     for pattern in globs:
-        if not listed(job.folder, [pattern]):
+        if not files_of(job.folder, [pattern]):
             raise SamerunError("bad-policy", f"The policy's code pattern {pattern!r} matches no file.")
     written = [path.resolve() for path in outputs]
-    names = sorted(listed(job.folder, globs) | set(_named(job)))
+    names = sorted(files_of(job.folder, globs) | set(_named(job)))
     names = [name for name in names if not any(map((job.folder / name).resolve().is_relative_to, written))]
     if not 0 < len(names) <= MOST_FILES:
         problem = f"A certificate binds 1 to {MOST_FILES:,} files of code, and {job.folder} has {len(names):,}."
@@ -42,7 +42,7 @@ def digest_of(path: Path) -> Digest:
         return Digest(hashlib.file_digest(file, "sha256").hexdigest())
 
 
-def listed(folder: Path, globs: Collection[str]) -> set[str]:
+def files_of(folder: Path, globs: Collection[str]) -> set[str]:
     """The files that match, or without globs the sources and settings that git does not ignore."""
     if globs:
         names = (name for pattern in globs for name in glob.iglob(pattern, root_dir=folder, recursive=True))

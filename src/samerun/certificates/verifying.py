@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from samerun.certificates import CERTIFICATE, ENVIRONMENT, POLICY
 from samerun.certificates.certificate import PREDICATE_TYPE, Claim, encoded, environment, read_envelope
-from samerun.certificates.code import SOURCES, digest_of, listed
+from samerun.certificates.code import SOURCES, digest_of, files_of
 from samerun.certificates.envelope import PAYLOAD_TYPE, Resource, Statement
 from samerun.certificates.keys import Key
 from samerun.certificates.policy import PROFILES, Policy, read_policy
@@ -91,5 +91,5 @@ def _changes(folder: Path, files: list[Resource]) -> Iterator[str]:
 
 def _additions(folder: Path, files: list[Resource], globs: Sequence[str]) -> Iterator[str]:
     """A new source file can change what an import finds. New JSON and YAML are mostly a job's outputs."""
-    added = listed(folder, globs) - {file.name for file in files}
+    added = files_of(folder, globs) - {file.name for file in files}
     return (f"{name} is new" for name in sorted(added) if name.endswith(SOURCES))

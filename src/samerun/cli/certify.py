@@ -60,8 +60,10 @@ def command(
         write_for_ci(of_error("certify", error), for_ci)
         raise
     write_report(result.drill or result.check, Path.cwd())
-    if result.exit_status:
-        click.echo((drills.render(result.drill) if result.drill else terminal.render(result.check)) + "\n")
+    if result.check.exit_status:
+        click.echo(terminal.render(result.check) + "\n")
+    elif result.drill and result.drill.exit_status:
+        click.echo(drills.render(result.drill) + "\n")
     click.echo(render_certification(result, policy))
     if json_file:
         write(json_file, to_json(result))

@@ -1,8 +1,5 @@
 """Open any checkpoint: a format from an entry point if one claims it, and otherwise one of our own."""
 
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -13,6 +10,7 @@ from samerun.formats.checkpoint import Checkpoint, Format
 from samerun.formats.folders.assembly import read_folder
 from samerun.formats.folders.manifests import attach_manifest
 from samerun.formats.span import Span
+from samerun.store.pace import collector_paused
 
 ENTRY_POINTS = "samerun.formats"
 
@@ -22,19 +20,7 @@ def added_formats() -> list[Format]:
     return [entry.load() for entry in entry_points(group=ENTRY_POINTS)]
 
 
-@contextmanager
-def _uncollected() -> Iterator[None]:
-    """Reading makes a great many objects that all stay alive, so looking for garbage among them is wasted."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_uncollected()
+@collector_paused()
 def read_checkpoint(path: Path) -> Checkpoint:
     if not path.exists():
         raise SamerunError("no-such-path", f"{path} does not exist.")

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from samerun.formats.tensors import Tensor
@@ -14,13 +15,9 @@ WORTH_A_THREAD = 1 << 20
 
 def spread(work: Callable[[Item], Result], items: Sequence[Item], size: Callable[[Item], int]) -> list[Result]:
     """`work` on each item, in order. Small items stay in this thread, where they cost less."""
-    small = {place: work(item) for place, item in enumerate(items) if size(item) < WORTH_A_THREAD}
-    if len(small) == len(items):
-        return list(small.values())
-    from concurrent.futures import ThreadPoolExecutor  # Only here: it is slow to import.
-
     pool = ThreadPoolExecutor(min(MAX_THREADS, os.cpu_count() or 1))
     try:
+        small = {place: work(item) for place, item in enumerate(items) if size(item) < WORTH_A_THREAD}
         large = pool.map(work, [item for place, item in enumerate(items) if place not in small])
         return [small[place] if place in small else next(large) for place in range(len(items))]
     finally:
