@@ -91,19 +91,14 @@ def test_a_misused_ledger_is_an_error(project, call, slug):
 
 
 EVERYWHERE = """
-import asyncio, json, multiprocessing, subprocess, sys, threading, time
+import asyncio, json, multiprocessing, subprocess, sys, threading
 from pathlib import Path
 
 import numpy as np
 import samerun
 
 path = Path(sys.argv[1], "state.json")
-start = json.loads(path.read_text()) + int(sys.argv[2]) if path.exists() else 0
-
-
-def save_late(step):
-    time.sleep(0.02)
-    path.write_text(json.dumps(step))
+start = json.loads(path.read_text()) if path.exists() else 0
 
 
 async def issue(ids):
@@ -113,19 +108,23 @@ async def issue(ids):
 subprocess.run([sys.executable, "-c", f"import samerun; samerun.ledger.issued(range({start}, 12))"], check=True)
 for step in range(start, 12):
     asyncio.run(issue([("task", np.int64(step))]))
+    version = step if sys.argv[2] == "versions" else None
     for target, ids in (samerun.ledger.ready, np.array([step])), (samerun.ledger.trained, [step, ("task", step)]):
-        child = multiprocessing.get_context("fork").Process(target=target, args=[ids])
+        child = multiprocessing.get_context("fork").Process(target=target, args=[ids, version])
         child.start()
         child.join()
-    if step == 3:
-        threading.Thread(target=save_late, args=[step + 1]).start()
-    time.sleep(0.015)
+    if step == 5:  # The state after step 4 lands two steps late.
+        writer = threading.Thread(target=path.write_text, args=["4"])
+        writer.start()
+        writer.join()
 """
 
 
-def test_the_ledger_is_heard_from_tasks_forks_and_subprocesses_and_a_late_save_is_rolled_back(project):
+@pytest.mark.parametrize(("versions", "status"), [("versions", 0), ("none", 3)])
+def test_tasks_forks_and_subprocesses_are_heard_and_versions_date_a_late_save(project, versions, status):
     project.write("train.py", EVERYWHERE)
-    assert project.check("--compare", "samples", command="python train.py {dir} 0").status == 0
+    outcome = project.check("--compare", "samples", "--kills", "1", command=f"python train.py {{dir}} {versions}")
+    assert (outcome.status, outcome.result["points"][0]["step"]) == (status, 4)
 
 
 RANKS = """
@@ -136,7 +135,7 @@ from samerun import ledger
 
 rank = int(os.fork() == 0)
 os.environ.update(RANK=str(rank), WORLD_SIZE="2")
-path = Path(sys.argv[1], f"rank{rank}.json")
+path = Path(sys.argv[1], f"rank{rank}.txt")
 for step in range(json.loads(path.read_text()) + rank * int(sys.argv[2]) if path.exists() else 0, 12):
     ledger.issued([2 * step + rank])
     ledger.trained([2 * step + rank])

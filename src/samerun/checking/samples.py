@@ -9,11 +9,9 @@ from samerun.gate.samples.account import Account
 from samerun.gate.samples.compare import Doubt, Fault, Outcome, compare, judge_alone, never_issued
 from samerun.gate.samples.fates import account_for, in_order
 from samerun.gate.samples.history import Id, Leg
-from samerun.jobs.run import Run
-from samerun.probe.events import Crash
 from samerun.result import Check, Point, Result, SampleAccount, Verdict
 from samerun.text import counted, listed
-from samerun.trials.control import how_it_ended
+from samerun.trials.control import how_it_ended, how_it_failed
 from samerun.trials.points import points_of
 from samerun.trials.resume import blind_spot
 from samerun.trials.samples.bench import SampleBench
@@ -21,8 +19,8 @@ from samerun.trials.samples.lines import Line, Tour, ending_of
 
 _DOUBTS: dict[Doubt, str] = {
     "never issued": "A resume names {}, which no run issued.",
-    "unresolved": "The job was cut short with {} still unresolved. Call ledger.restored(ids) on resuming, to say what "
-    "it holds, or let the job finish.",
+    "unresolved": "The job stopped with {} still unresolved. Call ledger.restored(ids) on resuming, to say what it "
+    "holds, or let the job run through its data.",
     "passed over": "The job was cut short before a resume had trained on {}, which the uninterrupted run had. "
     "Let the job finish, to see whether they come later.",
     "other": "A resume trained on {}, which the uninterrupted run had not reached. Let the job run through its data, "
@@ -107,14 +105,9 @@ def _resume_diverged(tour: Tour, line: Line, result: Result) -> None:
     else:
         result.verdict, result.first_difference = "diverged", "the resume's exit"
         result.first_divergent_step = tour.control.trace.lead.step_of(line.account.passes)
-        result.reason = f"{who} {_failure(run)}."
+        result.reason = f"{who} failed: {how_it_failed(run)}."
     if run.trace.lead.passes and line.runs[1].read.isdisjoint(point.files):
         result.notes.insert(0, "The resume never read its checkpoint. Say how the job resumes with --resume.")
-
-
-def _failure(run: Run) -> str:
-    crashes = run.trace.all(Crash)
-    return f"crashed with {crashes[0].exception} at {crashes[0].where}" if crashes else how_it_ended(run)
 
 
 def _doubt(tour: Tour, saving: Outcome | None) -> str | None:
@@ -138,6 +131,11 @@ def _doubt_of_line(tour: Tour, line: Line) -> str | None:
         return f"The {run.name} took no step for {seconds:.0f} s.{waits} If it is only slow, set --timeout."
     if not tour.bench.by_ledger and (blind := next(filter(None, map(blind_spot, line.runs)), None)):
         return f"Not all could be checked: {blind}."
+    if not line.is_sure:
+        return (
+            "A resume trains again on the last steps before its checkpoint. Another thread or process wrote that, so "
+            "it may rightly hold an earlier step. Call ledger.trained(ids, version=step) to show which."
+        )
     if line.ending == "interrupted":
         return f"The {run.name} did not end where the uninterrupted run did."
     return _doubt_of_outcome(line.outcome)
@@ -165,7 +163,7 @@ def _points(tour: Tour, line: Line) -> list[Point]:
 def _checks(tour: Tour, result: Result, saving: Outcome | None) -> list[Check]:
     checks = [Check("real-kill", "passed" if result.kills else "unknown")]
     crashed = next((line.runs[-1] for line in tour.lines if line.runs[-1].ending == "failed"), None)
-    checks.append(Check("resume-exit", "failed" if crashed else "passed", detail=crashed and _failure(crashed)))
+    checks.append(Check("resume-exit", "failed" if crashed else "passed", detail=crashed and how_it_failed(crashed)))
     for kind in get_args(Fault):
         ids = getattr(result.samples, kind)
         checks.append(
@@ -187,10 +185,6 @@ def _notes(tour: Tour) -> list[str]:
         notes.append(
             "The job makes no ledger call, so a sample is a row of a batch, numbered from 0 in the order that the "
             "uninterrupted run first trained on it. A row with other padding or augmentation is another sample."
-        )
-    elif any(point.save.in_background for line in tour.lines for point in line.points) and not tour.due.lags:
-        notes.append(
-            "The job saves in the background. Give the ledger weight versions, to show which step a save holds."
         )
     if tour.bench.settings.max_lag is not None and not tour.due.lags:
         notes.append("--max-lag had no effect: it needs weight versions in ledger.trained, and in issued or ready.")

@@ -1,5 +1,6 @@
 """Notice a job's saves while it is paused, whoever wrote them, and snapshot each once it is whole."""
 
+import fnmatch
 import os
 import re
 import time
@@ -68,10 +69,15 @@ class SaveWatch:
         kept = sorted(name for name in changed if name in snapshot and snapshot[name].kind == "file")
         return Save(index, snapshot, kept, in_background) if kept else None
 
+    def _is_bystander(self, name: str) -> bool:
+        """Unless --checkpoint names it with its suffix."""
+        glob = os.path.basename(self._workspace.job.checkpoint or "")
+        return is_bystander(name) and not (is_bystander(glob) and fnmatch.fnmatchcase(os.path.basename(name), glob))
+
     def _changed(self) -> list[str]:
         scan = self._tree.scan()
         files = (name for name in self._tree.changes(scan) if not os.path.islink(self._tree.root / name))
-        return [name for name in files if not is_bystander(name) and name not in self._always_open]
+        return [name for name in files if not self._is_bystander(name) and name not in self._always_open]
 
     def _new_writes(self) -> tuple[set[str], set[str]]:
         by_trainers: set[str] = set()
@@ -79,7 +85,7 @@ class SaveWatch:
         for pid, process in self._trace.processes.items():
             uses, self._uses_seen[pid] = process.files[self._uses_seen.get(pid, 0) :], len(process.files)
             for use in uses:
-                if use.action == "write" and not is_bystander(use.path):
+                if use.action == "write" and not self._is_bystander(use.path):
                     writers = by_trainers if process.hello and not use.in_background else by_others
                     writers.add(self._workspace.name_of(use.path))
         return by_trainers, by_others
@@ -90,7 +96,7 @@ class SaveWatch:
         while True:
             time.sleep(QUIET_SECONDS / 4)
             if (again := self._tree.scan()) != scan:
-                moving = {name for name, _ in again.items() ^ scan.items() if not is_bystander(name)}
+                moving = {name for name, _ in again.items() ^ scan.items() if not self._is_bystander(name)}
                 scan, changed_at = again, time.monotonic() if moving else changed_at
             if (quiet := time.monotonic() - changed_at) < QUIET_SECONDS:
                 continue

@@ -1,5 +1,7 @@
 """The books of a run, or of a line of resumes: how often each sample was issued, trained on and dropped."""
 
+import functools
+import statistics
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -27,8 +29,8 @@ class Account:
     """By how many weight versions each trailed the trainer, at most."""
     threads: dict[int, list[list[Id]]] = field(default_factory=dict)
     """What each thread of the last leg issued, in order."""
-    longest_wait: int = 0
-    """In passes, from an issue to its training or drop."""
+    waits: list[int] = field(default_factory=list)
+    """In passes, from an issue to its training or drop: the longest in each call."""
     passes: int = 0
     declares: bool = True
     """Whether each resume said what it restored."""
@@ -51,6 +53,19 @@ class Account:
                 del account.pending[one]
         return account
 
+    @functools.cached_property
+    def _longest_and_usual_wait(self) -> tuple[int, int]:
+        return max(self.waits, default=0), statistics.median_low(self.waits or [0])
+
+    def is_unusual(self, wait: int) -> bool:
+        """Beyond the longest of its waits, by twice as much as they vary."""
+        longest, usual = self._longest_and_usual_wait
+        return wait > longest + 2 * (longest - usual)
+
+    def is_long(self, wait: int) -> bool:
+        """Beyond what other timing could make of its waits."""
+        return wait > 2 * self._longest_and_usual_wait[0] + 4
+
     def resolved(self, one: Id) -> int:
         return self.trained.get(one, 0) + self.dropped.get(one, 0)
 
@@ -59,7 +74,8 @@ class Account:
         return self.resolved(one) + (one in self.pending)
 
     def _note_opening(self, saver: Leg, resume: Leg) -> None:
-        opening = [call for call in resume.calls if call.index <= self.longest_wait or call.verb == "restored"]
+        longest = max(self.waits, default=0)
+        opening = [call for call in resume.calls if call.index <= longest or call.verb == "restored"]
         self.retaken.update(one for call in opening for one in self.missing.keys() & call.ids)
         # What is issued while a save is being written may be in it.
         racing = (call.ids for call in saver.rolled_back if call.verb == "issued" and call.index == saver.cut)
@@ -72,7 +88,7 @@ class Account:
         if verb in ("trained", "dropped"):
             (self.trained if verb == "trained" else self.dropped).update(ids)
             since = min([self.pending.pop(one, index) for one in ids], default=index)
-            self.longest_wait = max(self.longest_wait, index - since)
+            self.waits.append(index - since)
         elif verb == "issued":
             self.issued.update(ids)
             self.pending.update(dict.fromkeys(ids, index))

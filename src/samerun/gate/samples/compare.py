@@ -53,11 +53,13 @@ class _Comparison:
     def __init__(self, due: Account, got: Account, ending: Ending) -> None:
         self.due, self.got, self.outcome = due, got, Outcome()
         self.finished, self.interrupted = ending == "finished", ending == "interrupted"
-        self.has_slack = bool(due.pending or got.pending or due.dropped or got.dropped)
-        ahead, has_met = _frontier(got, due)
-        is_level = has_met and self.has_slack and due.passes == got.passes
-        self.ahead = ahead if is_level else set()
-        self.behind = _frontier(due, got)[0] if is_level else set()
+        has_slack = bool(due.pending or got.pending or due.dropped or got.dropped)
+        (ahead, has_met), (behind, _) = _frontier(got, due), _frontier(due, got)
+        is_same_stream = has_met or behind.difference(got.missing).isdisjoint(due.trained)
+        self.is_level = is_same_stream and has_slack and due.passes == got.passes
+        """Whether both stopped at one step, wherever in the data that left them."""
+        self.ahead, self.behind = (ahead, behind) if self.is_level else (set(), set())
+        self.epochs = max((due.issued or due.trained).values(), default=0)
         self.uneven = {one for one, _ in due.trained.items() ^ got.trained.items()}
         self.uneven.update(due.dropped, got.missing)
 
@@ -84,6 +86,11 @@ class _Comparison:
         not_reached = (short & self.behind).difference(got.missing, got.carried - got.retaken)
         short -= not_reached
         if self.finished:
+            waits = [got.passes - since for one, since in got.missing.items() if one in short]
+            may_be_held = self.is_level and not got.declares
+            if may_be_held and not any(due.is_unusual(wait) or due.is_long(wait) for wait in waits):
+                outcome.doubt("unresolved", short.intersection(got.missing))
+                short.difference_update(got.missing)
             outcome.fault("lost", short)
         elif not self.interrupted:
             outcome.doubt("passed over", short.difference(got.missing))
@@ -100,10 +107,11 @@ class _Comparison:
         surplus = {one for one in self.uneven if got.trained[one] > due.level(one)}
         beyond = {one for one in surplus & self.ahead if got.trained[one] <= got.issued[one]}
         surplus -= beyond
+        outcome.doubt("other", (one for one in beyond if got.trained[one] > self.epochs == 1))
         if not self.finished:
             # In another order, the rest of an epoch may still come out even. No order trains on a sample this often.
-            epochs = max((due.issued or due.trained).values(), default=0)
-            sure = {one for one in surplus if got.trained[one] > min(epochs, got.issued[one] if due.issued else epochs)}
+            sure = {one for one in surplus if got.trained[one] > self.epochs}
+            sure.update(one for one in surplus if due.issued and got.trained[one] > got.issued[one])
             outcome.doubt("other", surplus - sure)
             surplus = sure
         # Over several epochs, a later drop of the same sample would even the count.
@@ -122,7 +130,7 @@ class _Comparison:
             self.outcome.doubt("stuck", (one for one, since in owed.items() if self._is_overdue(since)))
 
     def _is_overdue(self, since: int) -> bool:
-        return self.got.passes - since > 2 * self.due.longest_wait + 4
+        return self.due.is_long(self.got.passes - since)
 
 
 def _issues(account: Account) -> Iterable[list[Id]]:

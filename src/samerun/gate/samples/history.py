@@ -1,13 +1,15 @@
 """What a run did with its samples, in order, and which part of that a checkpoint keeps."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from samerun.jobs.saves import is_bystander
 from samerun.jobs.trace import Trace
 from samerun.probe.events import LedgerCall
 
 Id = int | str
+
+MOST_ROLLED_BACK = 64
 
 
 class Call(NamedTuple):
@@ -38,15 +40,17 @@ class Leg:
         """Its first pass that is no warm-up."""
         return next((call.index for call in self.calls or self.rolled_back), 0)
 
-    def until(self, cut: int) -> "Leg":
-        """As far as a checkpoint before pass `cut` holds it."""
+    def writes(self, paths: Collection[str]) -> list[Call]:
+        return [call for call in self.calls if call.verb == "wrote" and call.text in paths]
+
+    def until(self, cut: int, paths: Collection[str] = ()) -> "Leg":
+        """As far as the checkpoint in `paths`, saved before pass `cut`, holds it."""
         steps = [call for call in self.calls if call.verb == "trained"]
         after = max((call.at for call in steps if call.index < cut), default=None)
         if after is None:  # It never saved, so the next leg began where this one did.
             return Leg(self.name, [], self.offset, cut, self.calls)
         before = min((call.at for call in steps if call.index >= cut), default=self.calls[-1].at + 1)
-        writes = (call.at for call in self.calls if call.verb == "wrote" and after < call.at < before)
-        saved_at = next(writes, before)
+        saved_at = next((call.at for call in self.writes(paths) if after < call.at < before), before)
         kept: list[Call] = []
         rest: list[Call] = []
         for call in self.calls:
@@ -68,8 +72,7 @@ def ledger_calls(trace: Trace) -> list[Call]:
         if event.verb == "trained":
             index, passes[pid] = passes[pid], passes[pid] + 1
             reached = max(reached, index + 1)
-        if event.verb != "wrote" or not is_bystander(event.text or ""):
-            calls.append(Call(at, event.verb, event.ids, index, event.version, event.text, event.thread))
+        calls.append(Call(at, event.verb, event.ids, index, event.version, event.text, event.thread))
     return calls
 
 
@@ -83,20 +86,21 @@ def batch_rows(trace: Trace, numbers: dict[int, int], first: int = 0) -> list[Ca
     return calls
 
 
-def background_cut(saver: Leg, landed: int, earliest: int, resume: list[Call]) -> int:
-    """The pass whose state a save holds, if the training went on while it was written.
+def background_cut(saver: Leg, landed: int, previous: int, resume: list[Call]) -> tuple[int, bool]:
+    """The pass whose state a save holds, if the training went on while it was written, and whether that is sure.
 
-    Weight versions say so outright. Without them, it is before the last steps whose samples the resume took up again.
+    Weight versions say so outright. Without them, it is before the last steps whose samples the resume took up again,
+    but a resume that wrongly repeats those steps looks just the same.
     """
-    steps = [call for call in saver.calls if call.verb == "trained" and earliest <= call.index <= landed]
+    first = 0 if saver.offset else 1  # To go back to the job's very start is not to resume.
+    steps = [call for call in saver.calls if call.verb == "trained" and first <= call.index <= landed]
     version = next((call.version for call in resume if call.verb == "trained"), None)
     if version is not None and len(matching := {call.index for call in steps if call.version == version}) == 1:
-        return matching.pop()
+        return matching.pop(), True
+    earliest = max(first, previous, landed - MOST_ROLLED_BACK)
     reach = landed - earliest + 2
-    again = {one for call in resume if call.index < reach for one in call.ids}
-    again -= {
-        one for call in saver.calls if call.verb == "issued" and 0 < call.index - landed < reach for one in call.ids
-    }
-    return max(
-        (call.index + 1 for call in steps if call.index < landed and not again.issuperset(call.ids)), default=earliest
-    )
+    next_epoch = (call.ids for call in saver.calls if call.verb == "issued" and 0 <= call.index - landed < reach)
+    again = {one for call in resume if call.index < reach for one in call.ids}.difference(*next_epoch)
+    kept = (call.index + 1 for call in steps if call.index < landed and not (call.ids and again.issuperset(call.ids)))
+    cut = max([earliest, *kept])
+    return cut, cut == landed

@@ -1,6 +1,8 @@
 """The bench and the control of a check of samples."""
 
 import dataclasses
+import glob
+import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -12,6 +14,7 @@ from samerun.errors import SamerunError
 from samerun.gate.samples.history import Call, batch_rows, calls_ledger, ledger_calls
 from samerun.jobs.run import Decision, Run
 from samerun.jobs.snapshots import Snapshot
+from samerun.probe.naming import family
 from samerun.probe.plan import Plan, Sampling
 from samerun.trials.bench import Bench
 from samerun.trials.control import run_control
@@ -19,6 +22,7 @@ from samerun.trials.control import run_control
 PATIENT_SECONDS = 20
 """Only a job that ends is sure to show a loss, so the control may train for this long however many steps it takes."""
 
+_TEXT = (".txt", ".jsonl", ".csv")
 _HOW = "Call samerun.ledger.issued(ids) as samples are handed out, and samerun.ledger.trained(ids) at each step."
 
 
@@ -63,6 +67,8 @@ class SampleBench(Bench):
             if self.last is None or error.slug not in ("no-steps", "no-checkpoint", "hung"):
                 raise
             self.calls(self.last)
+            if error.slug == "no-checkpoint" and self.by_ledger and self._try_text_checkpoint(self.last):
+                return self.control()
             if self.last.trace.lead.passes or (error.slug == "hung" and not self.by_ledger):
                 raise
             problem = "The job made no ledger call, and took no PyTorch step whose batch could be judged instead."
@@ -72,18 +78,22 @@ class SampleBench(Bench):
 
     def without_saves(self, passes: int | None) -> Run:
         """The job with the words that keep it from saving, to its end or for this many passes."""
-        workspace, job = self.workspace, self.workspace.job
-        workspace.job = dataclasses.replace(job, command=(*job.command, *self.settings.no_save), save_every=None)
-        try:
-            return self.run(
-                "run without saves",
-                workspace.tree.base,
-                lambda run: "kill" if run.index + 1 == passes else "go",
-                Plan(),
-                fork="use",
-            )
-        finally:
-            workspace.job = job
+
+        def decide(run: Run) -> Decision:
+            return "kill" if run.index + 1 == passes else "go"
+
+        words = (*self.workspace.job.command, *self.settings.no_save)
+        return self.run("run without saves", self.workspace.tree.base, decide, Plan(), fork="use", words=words)
+
+    def _try_text_checkpoint(self, run: Run) -> bool:
+        """A file of text counts as a log, but a small job may have no other checkpoint."""
+        names = (os.path.basename(use.path) for use in run.trace.files("write") if use.passes)
+        globs = {family(glob.escape(name)).replace("#", "*") for name in names if name.endswith(_TEXT)}
+        if self.workspace.job.checkpoint or len(globs) != 1:
+            return False
+        self.workspace.job = dataclasses.replace(self.workspace.job, checkpoint=globs.pop())
+        self.reset()
+        return True
 
 
 def _is_mixed(run: Run) -> bool:

@@ -21,7 +21,8 @@ from samerun.trials.tour import EXTRA_SECONDS, LEAST_POINTS, MOST_CANDIDATES, US
 
 LEAST_PATIENCE_SECONDS = 30
 """A resume may wait for ever for a sample that it lost. Unless --timeout says otherwise, it gets this or longer."""
-MOST_ROLLED_BACK = 64
+MERIT_OF_CONTENTS = 4
+"""How many of a candidate's merits come from what it holds."""
 
 
 @dataclass
@@ -31,6 +32,8 @@ class Line:
     legs: list[Leg]
     """The control's, and then one for each resume."""
     runs: list[Run]
+    is_sure: bool = True
+    """Whether it is known which step each checkpoint holds."""
     account: Account = field(default_factory=Account)
     outcome: Outcome = field(default_factory=Outcome)
     ending: Ending = "interrupted"
@@ -61,14 +64,13 @@ class Tour:
         self._judge(line)
         if line.fails and len(line.points) > 1:  # One resume is easier to understand, if it shows a fault too.
             self._judge(self._resume(self._start(), line.points[0]))
-        started = time.monotonic()
-        wanted = self._wanted(self.offered)
-        at = self.bench.settings.at
+        started, at, wanted = time.monotonic(), self.bench.settings.at, self._wanted(self.offered)
+        if self.due.pending and not (at or line.account.declares):  # Near the end, lost and still pending look alike.
+            wanted = [wanted[0], *(one for one in wanted[1:] if self.due.is_long(self.due.passes - one.index))]
         for point in choice.in_order_of_interest(wanted)[1 : None if at else 2 * LEAST_POINTS]:
-            is_late = not at and point is not wanted[-1] and time.monotonic() - started > EXTRA_SECONDS / 2
             if any(one.fails or one.runs[-1].ending == "hung" for one in self.lines):
                 break
-            if not is_late:
+            if at or point is wanted[-1] or time.monotonic() - started < EXTRA_SECONDS / 2:
                 self._judge(self._resume(self._start(), point))
 
     def _start(self) -> Line:
@@ -82,7 +84,7 @@ class Tour:
         bench = self.bench
         offers = [(one, choice.points_of(bench, self.control, one)) for one in choice.candidates(bench, self.control)]
         if not bench.workspace.resumes_by_name():
-            offers.sort(key=lambda offer: (offer[0].merit, -len(offer[1])), reverse=True)
+            offers.sort(key=lambda offer: (offer[0].merit[:MERIT_OF_CONTENTS], -len(offer[1])), reverse=True)
         tried = []
         for self.candidate, self.offered in [offer for offer in offers if self._wanted(offer[1])][:MOST_CANDIDATES]:
             point = self._wanted(self.offered)[0]
@@ -115,25 +117,34 @@ class Tour:
             fork="use",
             values={"checkpoint": str(workspace.files / point.checkpoint), "step": str(step)},
         )
-        cut, first = self._cut(line, point, run)
+        cut, first, is_sure = self._cut(line, point, run)
         leg = Leg(run.name, self.bench.calls(run, first), saver.offset + cut - first)
-        return Line([*line.points, point], [*line.legs[:-1], saver.until(cut), leg], [*line.runs, run])
+        legs = [*line.legs[:-1], saver.until(cut, self._paths(point)), leg]
+        return Line([*line.points, point], legs, [*line.runs, run], line.is_sure and is_sure)
 
-    def _cut(self, line: Line, point: Point, run: Run) -> tuple[int, int]:
-        """The saver's pass that a resume took up from, and the resume's own that stands for it."""
-        bench, saver = self.bench, line.runs[-1]
+    def _paths(self, point: Point) -> set[str]:
+        return {str(self.bench.workspace.files / name) for name in (point.checkpoint, *point.files)}
+
+    def _cut(self, line: Line, point: Point, run: Run) -> tuple[int, int, bool]:
+        """The saver's pass that a resume took up from, the resume's own that stands for it, and if that is sure."""
+        bench, saver, leg = self.bench, line.runs[-1], line.legs[-1]
         if not bench.by_ledger:
             reads = (use for use in run.trace.lead.files if bench.workspace.name_of(use.path) in point.files)
             loaded_at = next((use.passes for use in reads if use.action == "read"), 0)
             found = align(saver.trace.lead, run.trace.lead, point.index, loaded_at, point.save.in_background)
             has_started_over = saver is self.control and not found.start
-            return point.index if has_started_over else found.start, found.skipped
+            return point.index if has_started_over else found.start, found.skipped, True
         trainers = {call.thread for call in saver.trace.lead.all(LedgerCall) if call.verb == "trained"}
-        if not point.index or not (point.save.in_background or len(trainers) > 1):
-            return point.index, 0
-        earlier = [save.index for save in saver.saves if self.candidate.found_in(bench, save)]
-        earliest = max(1, point.index - MOST_ROLLED_BACK, *(index + 1 for index in earlier if index < point.index))
-        return background_cut(line.legs[-1], point.index, earliest, bench.calls(run)), 0
+        saves_itself = not point.save.in_background or trainers <= {
+            call.thread for call in leg.writes(self._paths(point))
+        }
+        if not point.index or (saves_itself and len(trainers) == 1) or run.read.isdisjoint(point.files):
+            return point.index, 0, True
+        earlier = (
+            save.index for save in saver.saves if save.index < point.index and self.candidate.found_in(bench, save)
+        )
+        cut, is_sure = background_cut(leg, point.index, max(earlier, default=0), bench.calls(run))
+        return cut, 0, is_sure
 
     def _decide(self, run: Run, line: Line, point: Point, kill: bool) -> Decision:
         """A kill comes a step after the run's own next save, so that there is work both to keep and to roll back."""
@@ -147,7 +158,7 @@ class Tour:
             return "kill" if run.index > 2 * control.index + 10 else "go"
         if start + run.index < control.index:
             return "go"
-        cut, first = self._cut(line, point, run)
+        cut, first, _ = self._cut(line, point, run)
         return "kill" if line.legs[-1].offset + cut - first + run.index >= control.index else "go"
 
     def _after_kill(self, line: Line) -> Point:
