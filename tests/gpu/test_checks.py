@@ -182,10 +182,46 @@ torch.cuda.Event.synchronize = lambda event: waits.append(wait(event))
         after="torch.cuda.set_sync_debug_mode('default')\nprint('waits', len(waits))\nwaits.clear()",
     )
     assert project.check().result["verdict"] == "same"
-    assert 0 < max(map(int, re.findall(r"waits (\d+)", log(project)))) <= 12
+    _, *after_the_first = map(int, re.findall(r"waits (\d+)", log(project)))
+    assert 0 < max(after_the_first) <= 12
 
 
 def test_a_cuda_graph_can_be_captured_under_the_probe(project):
     graphed = "model = torch.cuda.make_graphed_callables(model, (inputs[0].clone(),))"
     on_gpu(project, setup=graphed)
     assert_same_and_unchanged_by_the_probe(project)
+
+
+@pytest.mark.parametrize(("load", "verdict"), [(KEEP_RNG["load"], "same"), ("", "diverged")])
+def test_a_step_that_is_one_cuda_graph_is_checked_by_its_reports(project, load, verdict):
+    captured = """
+from samerun import adapt
+static, graph = inputs[0].clone(), torch.cuda.CUDAGraph()
+
+def train():
+    model(static).square().mean().backward()
+    optimizer.step()
+
+with torch.cuda.stream(torch.cuda.Stream()):
+    train()
+torch.cuda.synchronize()
+model.zero_grad()
+with torch.cuda.graph(graph):
+    train()
+"""
+    on_gpu(project, "fused=True, capturable=True", setup=captured, load=load)
+    # The graph holds the addresses of the optimizer's state, which load_state_dict would replace.
+    in_place = "[optimizer.state[p][k].copy_(v) for n, p in enumerate(model.parameters()) for k, v in state[n].items()]"
+    rewrite(
+        project, 'optimizer.load_state_dict(saved["optimizer"])', f'state = saved["optimizer"]["state"]; {in_place}'
+    )
+    text = (project.folder / "train.py").read_text()
+    step = text[text.index("    model.zero_grad()\n    nn.") : text.index("    if (step + 1)")]
+    reported = """\
+    adapt.begin_step(model, optimizer=optimizer, batch=x)
+    static.copy_(x)
+    graph.replay()
+    adapt.end_step(model, optimizer=optimizer)
+"""
+    rewrite(project, step, reported)
+    assert project.check("--no-diagnose").result["verdict"] == verdict

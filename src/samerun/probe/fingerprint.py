@@ -171,7 +171,8 @@ def digest(array: Array) -> int:
 
 def numbers(scalars: Sequence[Array], finish: Callable[[Any], Any] = float) -> list[Any]:
     """`finish` of the value of each tensor of no dimensions, without waiting for a GPU."""
-    scalars, found = list(map(local, scalars)), {}
+    scalars = list(map(local, scalars))
+    found: dict[int, Later] = {}
     if tensors := on_gpu(scalars):
         from samerun.probe.gpu import batching
 
@@ -223,7 +224,8 @@ def cuda_generators() -> list[torch.Generator]:
 
     if not torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
         return []
-    used = [one for device, one in enumerate(torch.cuda.default_generators) if torch._C._cuda_hasPrimaryContext(device)]
+    is_open = torch._C._cuda_hasPrimaryContext  # type: ignore[attr-defined]
+    used = [generator for device, generator in enumerate(torch.cuda.default_generators) if is_open(device)]
     return used or [torch.cuda.default_generators[torch.cuda.current_device()]]
 
 

@@ -46,7 +46,8 @@ def set_global_state(state: dict[str, Any]) -> None:
     set_state(np.random, state["numpy"])
     torch.set_rng_state(state["torch"])
     if state["cuda"] and torch.cuda.is_available():
-        torch.cuda.init()  # until then torch only queues the states, and runs an earlier manual_seed after them
+        # Until CUDA is open torch only queues the states, and runs an earlier manual_seed after them.
+        torch.cuda.init()  # type: ignore[no-untyped-call]
         torch.cuda.set_rng_state_all(state["cuda"][: torch.cuda.device_count()])
 
 

@@ -13,7 +13,7 @@ def _teach() -> None:
     from samerun import adapt
 
     def is_typed_key(array: Any) -> bool:
-        return bool(jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key))
+        return bool(jax.numpy.issubdtype(array.dtype, jax.dtypes.prng_key))
 
     def encode(array: Any) -> Any:
         if is_typed_key(array):

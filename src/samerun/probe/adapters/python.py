@@ -1,6 +1,7 @@
 """Loops in plain Python or NumPy, and the generators of both."""
 
 import random
+from typing import Any
 
 from samerun.probe.adapters.protocol import Adapter
 
@@ -31,11 +32,15 @@ def _teach_numpy() -> None:
         part="rng.generator",
         when=lambda generator: generator is not np.random.mtrand._rand,
     )
+
+    def bits(generator: Any) -> Any:
+        return getattr(generator, "bit_generator", generator)
+
     for kind in (np.random.Generator, np.random.BitGenerator):
         adapt.register(
             kind,
-            lambda generator: getattr(generator, "bit_generator", generator).state,
-            lambda generator, state: setattr(getattr(generator, "bit_generator", generator), "state", state),
+            lambda one: bits(one).state,
+            lambda one, state: setattr(bits(one), "state", state),
             part="rng.generator",
         )
 

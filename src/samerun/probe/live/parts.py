@@ -26,25 +26,34 @@ class State:
             return target if _is_data(slot, target) else kinds.holders_of(target)[slot.part].read(target)
         except (AttributeError, TypeError, LookupError) as error:  # The name is bound to something else here.
             raise paths.Missing from error
+        finally:
+            models.clear()
 
     def encoded(self, slot: Slot) -> values.Encoded:
         return values.Encoded(self.read(slot), records=True)
 
     def write_all(self, donated: Iterable[tuple[Slot, Any]]) -> None:
         models[:] = self.models
-        for slot, value in sorted(donated, key=lambda pair: registry.PARTS.index(pair[0].part)):
-            if not slot.path:
-                kinds.exposed()[slot.name].write(values.merged(None, value))
-                continue
-            target = None
-            with contextlib.suppress(paths.Missing):
-                target = paths.follow(slot.path)
-            if _is_data(slot, target):
-                paths.bind(slot.path, values.merged(target, value))
-            elif target is None or not (holder := kinds.holders_of(target).get(slot.part)):
-                raise paths.Missing
-            elif (new := holder.write(target, value)) is not target and isinstance(new, type(target)):
-                paths.bind(slot.path, new)
+        try:
+            for slot, value in sorted(donated, key=lambda pair: registry.PARTS.index(pair[0].part)):
+                _write(slot, value)
+        finally:
+            models.clear()
+
+
+def _write(slot: Slot, value: Any) -> None:
+    if not slot.path:
+        kinds.exposed()[slot.name].write(values.merged(None, value))
+        return
+    target = None
+    with contextlib.suppress(paths.Missing):
+        target = paths.follow(slot.path)
+    if _is_data(slot, target):
+        paths.bind(slot.path, values.merged(target, value))
+    elif target is None or not (holder := kinds.holders_of(target).get(slot.part)):
+        raise paths.Missing
+    elif (new := holder.write(target, value)) is not target and isinstance(new, type(target)):
+        paths.bind(slot.path, new)
 
 
 def _is_data(slot: Slot, target: object) -> bool:

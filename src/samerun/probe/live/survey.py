@@ -74,7 +74,7 @@ class _Trained:
 
 def _reported() -> tuple[list[Array], list[Array]]:
     parameters = values.pieces(observing.reported.get("parameters"), "")
-    moments = values.pieces(observing.reported.get("optimizer"), "", "optimizer-state")
+    moments = values.pieces(observing.reported.get("optimizer"), "")
     return list(filter(values.is_array, parameters.values())), list(filter(values.is_array, moments.values()))
 
 

@@ -25,6 +25,7 @@ ALIGNMENT = 16
 
 _SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 _CONTAINERS = frozenset({dict, list, tuple, set})
+_JUDGED_BY_EFFECT = ("ties", "modes", "gradients", "optimizer-parameters", "optimizer-settings")
 _pack = msgspec.msgpack.encode
 
 
@@ -278,12 +279,14 @@ def leaves(value: Any, key: str = "", encoded: bool = False) -> Iterator[tuple[s
             yield from leaves(item, name, encoded)
 
 
-def pieces(value: Any, name: str, part: str = "parameters") -> dict[str, Any]:
-    """The arrays and other data in what a job reports, by name. Of a registered object, `part` is preferred."""
+def pieces(value: Any, name: str) -> dict[str, Any]:
+    """The arrays and other data in what a job reports, by name."""
     if codec := kinds.codec_of(value):
-        return pieces(codec[1].encode(value), name, part)
+        return pieces(codec[1].encode(value), name)
     if held := kinds.parts_of(value):
-        return pieces(kinds.holders_of(value)[part if part in held else held[-1]].read(value), name, part)
+        holders = kinds.holders_of(value)
+        read = [holders[part].read(value) for part in held if part not in _JUDGED_BY_EFFECT]
+        return pieces(read[0] if len(read) == 1 else read, name)
     if is_numpy(value, "generic"):
         return {name: value[...]}
     is_row = isinstance(value, list | tuple | deque) and len(value) > 0 and _SCALARS.issuperset(map(type, value))
@@ -291,6 +294,6 @@ def pieces(value: Any, name: str, part: str = "parameters") -> dict[str, Any]:
         return {} if value is None or inspect.isroutine(value) else {name: value}
     found: dict[str, Any] = {}
     for key, item in items:
-        for inner, piece in pieces(item, key, part).items():
+        for inner, piece in pieces(item, key).items():
             found[inner + "'" * (inner in found)] = piece  # The keys 1 and "1" spell one name.
     return found

@@ -121,7 +121,7 @@ class Walker:
                     continue
                 self.seen[id(value)] = value
             for role, reported in observing.reported.items():
-                if value is reported and not isinstance(value, int | float | None):
+                if value is reported and not (isinstance(value, int | float | None) or kinds.parts_of(value)):
                     place.owner = role
             # Any object may misbehave when it is looked at, and that only hides that object.
             with contextlib.suppress(Exception):

@@ -92,7 +92,7 @@ def _state(parameters: dict[str, Any], optimizer: object) -> dict[str, Prints]:
     # A count is the same whether it is held as an int or as an array.
     moments = {
         name: piece.item() if fingerprint.is_numpy(piece) and not piece.ndim else piece
-        for name, piece in values.pieces(optimizer, "optimizer", "optimizer-state").items()
+        for name, piece in values.pieces(optimizer, "optimizer").items()
     }
     return prints.pack({"parameters": _digests(parameters), "optimizer": _digests(moments)})
 
