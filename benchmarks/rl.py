@@ -5,7 +5,6 @@ python benchmarks/rl.py ledger | million | saves | scenarios [N] | kills [N] | c
 
 import importlib.util
 import os
-import pickle
 import random
 import re
 import signal
@@ -19,8 +18,7 @@ from pathlib import Path
 import numpy as np
 
 import samerun
-from samerun.rl import Adapter, RolloutBuffer
-from samerun.rl.buffer import Task
+from samerun.rl import RolloutBuffer
 
 JOBS = Path(__file__).resolve().parent / "jobs/rl"
 EXAMPLE = JOBS.parents[2] / "examples/rl/grpo.py"
@@ -65,38 +63,10 @@ def size_of(folder):
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
-class Pickled(Adapter):
-    """Without a store, which needs torch and so makes each fork slow. It also asks for each rollout back."""
-
-    def __init__(self, sampler, lag, group_size):
-        self.buffer = RolloutBuffer(sampler=sampler, lag=lag, group_size=group_size, groups_per_step=3)
-
-    def reserve(self, group, version, target_step):
-        assert self.buffer.reserve(version, target_step) == group
-
-    def finish(self, group, rollout):
-        self.buffer.finish(Task(group, rollout), [group, rollout])
-
-    def select(self, groups):
-        self.buffer.select(groups=groups)
-        self.buffer.advance()
-
-    def evict(self, groups):
-        self.buffer.evict(groups)
-
-    def save(self, folder):
-        (folder / "state").write_bytes(pickle.dumps((self.buffer.state_dict(), self.buffer.held())))
-
-    def restore(self, folder):
-        state, held = pickle.loads((folder / "state").read_bytes())
-        self.buffer.load_state_dict(state)
-        assert self.buffer.held() == held
-        return self.buffer.held()
-
-
 def scenarios(folder, count=10_000):
+    sys.path.append(str(JOBS.parents[2] / "tests/rl"))
     started = time.monotonic()
-    samerun.rl.generated(Pickled, examples=count)()
+    samerun.rl.generated(importlib.import_module("buffers").Ours, examples=count)()
     print(f"{count:,} generated scenarios lost nothing, in {time.monotonic() - started:.0f} s")
 
 

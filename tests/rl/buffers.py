@@ -67,22 +67,25 @@ class Broken(Committed):
 
 
 class Ours(Adapter):
+    """Without a store, whose torch makes each fork slow. It asks for every finished rollout back, too."""
+
     def __init__(self, sampler, lag, group_size):
         self.buffer = RolloutBuffer(sampler=sampler, lag=lag, group_size=group_size, groups_per_step=3)
 
     def reserve(self, group, version, target_step):
         self.buffer.cursor = group
-        self.buffer.reserve(version, target_step)
+        assert self.buffer.reserve(version, target_step) == group
 
     def finish(self, group, rollout):
         self.buffer.finish(Task(group, rollout), [group, rollout])
 
     def select(self, groups):
-        self.buffer.select(groups=groups)
+        for group in self.buffer.select(groups=groups):
+            assert all(rollout == [group.id, number] for number, rollout in enumerate(group.rollouts))
         self.buffer.advance()
 
     def evict(self, groups):
-        self.buffer.evict(groups)
+        self.buffer.evict(groups, "in the scenario")
 
     def save(self, folder):
         (folder / "saved").write_bytes(pickle.dumps((self.buffer.state_dict(), self.buffer.held())))

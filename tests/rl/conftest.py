@@ -43,8 +43,9 @@ def refill():
     while len(flight) < 6 and state["cursor"] < total:
         number, state["cursor"] = state["cursor"], state["cursor"] + 1
         ledger.issued([name(number)], version=state["step"])
-        flight.append(number)
-        todo.put(number)
+        if number != int(flags.get("ignore", -1)):
+            flight.append(number)
+            todo.put(number)
 
 
 for _ in range(3 if "threads" in flags else 1):

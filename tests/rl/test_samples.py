@@ -68,6 +68,11 @@ def test_a_run_that_never_saves_shows_that_saving_loses_samples(samples):
     assert "[bad-no-save]" in samples("total=30", "--no-save", "misspelt").text
 
 
+def test_a_sample_that_no_run_trains_on_is_never_the_same(samples):
+    outcome = samples("ignore=38 total=62 every=16")
+    assert outcome.status == 3 and "(38) and never trains" in outcome.result["reason"]
+
+
 def test_a_resume_that_crashes_has_diverged(samples):
     outcome = samples("crash")
     assert (outcome.status, faults(outcome)) == (1, {}) and "KeyError at job.py" in outcome.result["reason"]

@@ -26,7 +26,7 @@ _DOUBTS: dict[Doubt, str] = {
     "other": "A resume trained on {}, which the uninterrupted run had not reached. Let the job run through its data, "
     "to see whether it comes out even.",
     "stuck": "A resume held {} to the end without training on them, far longer than any sample waits otherwise.",
-    "abandoned": "No run ever trains on {}. If that is meant, call ledger.dropped(ids, reason).",
+    "abandoned": "The job issues {} and never trains on them. If that is meant, call ledger.dropped(ids, reason).",
 }
 
 
@@ -79,7 +79,7 @@ def _summarise(tour: Tour, alone: Outcome, saving: Outcome | None) -> Result:
         _diverged(tour, saving, [tour.leg], "Against a run that never saves, the uninterrupted run", result)
     elif failing:
         _resume_diverged(tour, failing, result)
-    elif doubt := _doubt(tour, saving):
+    elif doubt := _doubt(tour, alone, saving):
         result.verdict, result.reason = "inconclusive", doubt
     result.checks = _checks(tour, result, saving)
     return result
@@ -110,12 +110,12 @@ def _resume_diverged(tour: Tour, line: Line, result: Result) -> None:
         result.notes.insert(0, "The resume never read its checkpoint. Say how the job resumes with --resume.")
 
 
-def _doubt(tour: Tour, saving: Outcome | None) -> str | None:
-    if len(tour.due.trained) < 2:
-        if tour.bench.by_ledger:
-            return "The job trained on fewer than two samples."
+def _doubt(tour: Tour, alone: Outcome, saving: Outcome | None) -> str | None:
+    if tour.bench.by_ledger and len(tour.due.trained) < 2:
+        return "The job trained on fewer than two samples."
+    if not tour.bench.by_ledger and len(tour.due.trained) < max(2, *(len(call.ids) / 2 for call in tour.leg.calls)):
         return "The rows of the job's batches cannot be told apart. Name its samples with samerun.ledger."
-    doubts = [_doubt_of_line(tour, line) for line in tour.lines]
+    doubts = [*(_doubt_of_line(tour, line) for line in tour.lines), _doubt_of_outcome(alone)]
     if saving and (doubt := _doubt_of_outcome(saving)):
         doubts.append(f"Taking the run that saves as a resume of one that does not: {doubt}")
     if not any(line.kills for line in tour.lines):
@@ -163,7 +163,9 @@ def _points(tour: Tour, line: Line) -> list[Point]:
 def _checks(tour: Tour, result: Result, saving: Outcome | None) -> list[Check]:
     checks = [Check("real-kill", "passed" if result.kills else "unknown")]
     crashed = next((line.runs[-1] for line in tour.lines if line.runs[-1].ending == "failed"), None)
-    checks.append(Check("resume-exit", "failed" if crashed else "passed", detail=crashed and how_it_failed(crashed)))
+    checks.append(
+        Check("resume-exit", "failed" if crashed else "passed", detail=how_it_failed(crashed) if crashed else None)
+    )
     for kind in get_args(Fault):
         ids = getattr(result.samples, kind)
         checks.append(

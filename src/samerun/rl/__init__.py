@@ -12,19 +12,19 @@ if TYPE_CHECKING:
     from samerun.rl.scenarios import SCENARIOS as SCENARIOS
     from samerun.rl.scenarios import Scenario as Scenario
 
-_HOMES = {
-    "Adapter": "adapter",
-    "GitRef": "baseline",
-    "RolloutBuffer": "buffer",
-    "generated": "generation",
-    "matrix": "kit",
-    "SCENARIOS": "scenarios",
-    "Scenario": "scenarios",
+_MODULES = {
+    "adapter": ["Adapter"],
+    "baseline": ["GitRef"],
+    "buffer": ["RolloutBuffer"],
+    "generation": ["generated"],
+    "kit": ["matrix"],
+    "scenarios": ["SCENARIOS", "Scenario"],
 }
-__all__ = list(_HOMES)
+__all__ = [name for names in _MODULES.values() for name in names]
 
 
 def __getattr__(name: str) -> object:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    """Lazily: the buffer must not need pytest or Hypothesis."""
+    for module in (module for module, names in _MODULES.items() if name in names):
+        return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -36,7 +36,9 @@ Losses = Callable[[Scenario, str], list[int]]
 def name_of(baseline: Baseline) -> str | None:
     if isinstance(baseline, GitRef):
         return f"git {baseline.ref}"
-    return baseline.name if isinstance(baseline, Path) else baseline and baseline.__name__
+    if isinstance(baseline, Path):
+        return baseline.name
+    return None if baseline is None else baseline.__name__
 
 
 @contextlib.contextmanager
@@ -87,7 +89,7 @@ def _check_out(ref: str, adapter: Source, tree: Path) -> Source:
     file = Path(adapter.file).resolve()
     root = Path(_git(file.parent, "rev-parse", "--show-toplevel"))
     commit = _git(root, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
-    index = {"GIT_INDEX_FILE": str(tree.with_name("index"))}
+    index = {"GIT_INDEX_FILE": str(tree.with_name("index")), "GIT_LFS_SKIP_SMUDGE": "1"}
     _git(root, "read-tree", "--no-sparse-checkout", commit, **index)
     _git(root, "checkout-index", "--all", f"--prefix={tree}/", **index)
     theirs = tree / file.relative_to(root)

@@ -206,7 +206,8 @@ class RolloutBuffer:
             self._open[slot.id] = slot
         else:
             self._open.pop(slot.id, None)
-        self._changed.notify_all()
+        if slot.id in self._open or slot.is_complete:
+            self._changed.notify_all()
 
     def _remove(self, slots: list[Slot]) -> None:
         for slot in slots:

@@ -39,7 +39,14 @@ class Matrix:
         return "no-loss" if _names(scenario, sampler).isdisjoint(self.no_regression) else "no-regression"
 
     @functools.cached_property
-    def cells(self) -> list[Cell]:
+    def cells(self) -> list[Cell] | SamerunError:
+        """Played once for all its cases, even if the baseline turns out not to work."""
+        try:
+            return self._play()
+        except SamerunError as error:
+            return error
+
+    def _play(self) -> list[Cell]:
         source, name = source_of(self.adapter), self.adapter.__name__
         with playing(source) as play:
             played = [(*case, self.bar(*case), play(*case)) for case in self.cases]

@@ -7,8 +7,9 @@ import hypothesis
 from hypothesis import strategies
 
 from samerun.rl.baseline import GitRef, losses_of
+from samerun.rl.record import State
 from samerun.rl.samplers import SAMPLERS
-from samerun.rl.scenarios import PromptGroup, Scenario, State
+from samerun.rl.scenarios import PromptGroup, Scenario
 from samerun.rl.stage import cell_of, describe, playing, source_of
 
 MOST_GROUPS = 12

@@ -1,6 +1,5 @@
 """The scenario matrix as pytest cases. A session that runs one reports them all, even under -x."""
 
-import contextlib
 import os
 import time
 from collections import Counter
@@ -46,10 +45,9 @@ def matrix(
     def test(case: int, request: pytest.FixtureRequest) -> None:
         if not request.config.pluginmanager.has_plugin(_PLUGIN):
             request.config.pluginmanager.register(_Summary(), _PLUGIN)
-        try:
-            cell = table.cells[case]
-        except SamerunError as error:
-            raise pytest.fail.Exception(str(error), pytrace=False) from None
+        if isinstance(table.cells, SamerunError):
+            pytest.fail(str(table.cells), pytrace=False)
+        cell = table.cells[case]
         if cell.fails:
             pytest.fail(cell.error or f"{cell.outcome}: {describe(cell)}", pytrace=False)
         if cell.outcome == "known-gap":
@@ -67,8 +65,7 @@ class _Summary:
         tables = (getattr(getattr(item, "function", None), "matrix", None) for item in session.items)
         for table in dict.fromkeys(table for table in tables if isinstance(table, Matrix)):
             if "cells" in vars(table) or exitstatus != pytest.ExitCode.INTERRUPTED:
-                with contextlib.suppress(SamerunError):  # Its cases have said so.
-                    self.result.cells += table.cells
+                self.result.cells += [] if isinstance(table.cells, SamerunError) else table.cells
         self.result.seconds = round(time.monotonic() - self.started, 2)
         if self.result.cells:
             self.report = write_report(self.result, session.config.invocation_params.dir) or ""

@@ -8,12 +8,14 @@ from msgspec import Struct
 from samerun.bars import FAILING, Bar, Outcome
 from samerun.errors import Exit
 
+State = Literal["reserved", "partly generated", "committed", "trained", "evicted"]
+
 
 class GroupFate(Struct, kw_only=True):
     """A prompt group as it was at the save, and what the restore made of it."""
 
     id: int
-    state: Literal["reserved", "partly generated", "committed", "trained", "evicted"]
+    state: State
     finished: int
     """How many of its rollouts had finished."""
     version: int

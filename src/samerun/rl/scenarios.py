@@ -2,12 +2,10 @@
 
 from typing import Literal, Self
 
-import msgspec
 from msgspec import Struct
 
 from samerun.errors import SamerunError
-
-State = Literal["reserved", "partly generated", "committed", "trained", "evicted"]
+from samerun.rl.record import State
 
 
 class PromptGroup(Struct, frozen=True):
@@ -74,8 +72,8 @@ class Scenario(Struct, frozen=True):
         if not all(type(one) is int and one >= 0 for one in ids):
             self._refuse("a group's id is a whole number from 0 up")
         groups = (*self.groups, *(PromptGroup(one, state, finished, version, target_step) for one in ids))
-        changed = msgspec.structs.asdict(self) | {"groups": tuple(sorted(groups, key=lambda group: group.id))}
-        return type(self)(**changed)
+        ordered = tuple(sorted(groups, key=lambda group: group.id))
+        return type(self)(self.name, self.lag, self.group_size, self.restarts, ordered)
 
     def _refuse(self, problem: str) -> None:
         raise SamerunError("bad-scenario", f"In the scenario {self.name!r}, {problem}.")

@@ -83,7 +83,7 @@ def describe(cell: Cell) -> str:
         fate = fates[group].fate.replace("index lost", "index lost, rows still stored")
         return f"{group} ({fates[group].state}{'' if fate == 'lost' else f'; {fate}'})"
 
-    parts = {
+    parts: dict[str, list[str] | list[int]] = {
         "lost": [told(group) for group in cell.regressions],
         "lost, as in the baseline": cell.known_gaps,
         "no longer lost, so update the baseline": cell.closed if cell.bar == "no-loss" else [],

@@ -42,6 +42,9 @@ def judge_alone(account: Account, max_lag: int | None) -> Outcome:
         outcome.fault("repeated", (one for one, times in account.trained.items() if times > issued[one]))
     if max_lag is not None:
         outcome.fault("stale", (one for one, lag in account.lags.items() if lag > max_lag))
+    outcome.doubt(
+        "abandoned", (one for one, since in account.pending.items() if account.is_long(account.passes - since))
+    )
     return outcome
 
 

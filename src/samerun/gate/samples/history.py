@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from samerun.jobs.trace import Trace
 from samerun.probe.events import LedgerCall
@@ -12,7 +11,8 @@ Id = int | str
 MOST_ROLLED_BACK = 64
 
 
-class Call(NamedTuple):
+@dataclass(slots=True)
+class Call:
     at: int
     verb: str
     ids: list[Id]
