@@ -64,6 +64,17 @@ class Outcome:
     def check(self, name):
         return {check["status"] for check in self.result["checks"] if check["name"] == name}
 
+    def outcomes(self, family):
+        return {drill["outcome"] for drill in self.result["drills"] if drill["family"] == family}
+
+    @property
+    def families(self):
+        return {family["name"]: family["status"] for family in self.result["families"]}
+
+    @property
+    def findings(self):
+        return {finding["slug"]: finding for finding in self.result["findings"]}
+
     @property
     def confirmed(self):
         return [cause for cause in self.result["causes"] if cause["confirmed"]]
@@ -100,11 +111,14 @@ class Project:
         text = process.communicate()[0]
         return Outcome(process.returncode, text, None)
 
-    def check(self, *options, command="python train.py {dir}"):
+    def drill(self, *options, command="python train.py {dir}"):
+        return self.check(*options, command=command, verb="drill")
+
+    def check(self, *options, command="python train.py {dir}", verb="check"):
         report = self.folder.parent / "result.json"
         report.unlink(missing_ok=True)
         words = command.split() if isinstance(command, str) else command
-        outcome = self.run("samerun", "check", "--json", report, *options, "--", *words)
+        outcome = self.run("samerun", verb, "--json", report, *options, "--", *words)
         outcome.result = json.loads(report.read_text()) if report.exists() else None
         print(outcome.text)
         assert self.leftovers() == []

@@ -15,7 +15,7 @@ from samerun.reports.drills import render
 from samerun.reports.progress import ProgressLine
 
 
-class Amount(click.ParamType):
+class Amount(click.ParamType):  # type: ignore[type-arg]
     """A number with one of some units."""
 
     def __init__(self, name: str, units: dict[str, int]) -> None:

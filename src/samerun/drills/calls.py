@@ -5,6 +5,7 @@ import re
 import struct
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from samerun.jobs.saves import is_bystander
@@ -12,6 +13,8 @@ from samerun.jobs.seccomp import SystemCall
 from samerun.jobs.workspace import Workspace
 
 PAGE, BLOCK = 4096, 1 << 20
+TEMPORARY = "$TMPDIR"
+"""Stands in a name for the job's temporary folder, in which a save may begin."""
 _WORKING_FOLDER, _NO_OFFSET = -100, (1 << 64) - 1
 _EXCHANGE, _KEEP_SIZE, _FOLLOW = 2, 1, 0x400
 _MAY_BE_STATE = (".txt", ".lock")
@@ -33,6 +36,15 @@ class Call:
     is_synced: bool = False
 
     @property
+    def is_temporary(self) -> bool:
+        return self.name.startswith(TEMPORARY)
+
+    @property
+    def sort(self) -> tuple[str, bool]:
+        """Calls are counted by this, to find the same one in another run."""
+        return self.kind, self.is_temporary
+
+    @property
     def torn_size(self) -> int:
         """How much of it a kill may leave written: the kernel looks for one only between pages."""
         middle = max((self.offset + self.size // 2) // PAGE, self.offset // PAGE + 1) * PAGE
@@ -41,6 +53,12 @@ class Call:
 
 def is_log(name: str) -> bool:
     return "__pycache__" in name or (is_bystander(name) and not name.endswith(_MAY_BE_STATE))
+
+
+def path_of(workspace: Workspace, name: str) -> Path:
+    return Path(
+        name.replace(TEMPORARY, str(workspace.temporary), 1) if name.startswith(TEMPORARY) else workspace.files / name
+    )
 
 
 def decode(workspace: Workspace, call: SystemCall) -> Call | None:
@@ -174,7 +192,7 @@ class _Caller:
         raise _Elsewhere
 
     def named(self, path: str) -> str:
-        root = f"{self.workspace.files}/"
-        if not path.startswith(root) or path.endswith(" (deleted)"):
-            raise _Elsewhere
-        return path.removeprefix(root)
+        for root, prefix in ((f"{self.workspace.files}/", ""), (f"{self.workspace.temporary}/", f"{TEMPORARY}/")):
+            if path.startswith(root) and not path.endswith(" (deleted)"):
+                return prefix + path.removeprefix(root)
+        raise _Elsewhere

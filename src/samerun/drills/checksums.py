@@ -37,6 +37,10 @@ def rewritten(tree: Tree, files: Snapshot, name: str, data: bytes) -> Snapshot:
     return files | {name: files[name]._replace(source=str(path), size=len(data))}
 
 
+def has_digests(text: str) -> bool:
+    return _HEX.search(text) is not None
+
+
 def is_signed(files: Snapshot, names: list[str]) -> bool:
     texts = (text_of(Path(files[name].source)) or "" for name in names)
     return any(name.endswith((".sig", ".asc", ".hmac")) for name in names) or any(map(_SIGNED.search, texts))

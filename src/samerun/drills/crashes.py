@@ -2,19 +2,18 @@
 
 import functools
 import os
-from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 
 from samerun.drills import moments
-from samerun.drills.calls import Call
+from samerun.drills.calls import Call, path_of
 from samerun.drills.causes import Cause
 from samerun.drills.disk import Crash, Disk
 from samerun.drills.ground import Ground
 from samerun.drills.journal import Recorded
 from samerun.drills.live import Interruption
 from samerun.drills.oracle import Judged, State
-from samerun.drills.tally import Case, Skip, Tally, Trial
+from samerun.drills.tally import REAL, Case, Skip, Tally, Trial
 from samerun.jobs.seccomp import HOLD
 from samerun.jobs.snapshots import Snapshot
 from samerun.text import counted
@@ -102,20 +101,18 @@ class Crashes:
         sample = {drill.case: drill for drill in passed[:: -(len(passed) // PASSES_CONFIRMED or 1)][:PASSES_CONFIRMED]}
         for drill in (*kinds.values(), *sample.values()):
             trial = functools.partial(self._really_kill, *self._crashes[drill.case])
-            real = tally.run_case(Case(drill.family, drill.case.partition("/")[2], drill.what, trial, real=True))
+            real = tally.run_case(Case(drill.family, drill.case.partition("/")[2] + REAL, drill.what, trial, real=True))
             if real and real.outcome != drill.outcome:
                 tally.notes.append(f"{drill.case} was {drill.outcome} as built, but {real.outcome} after a real kill.")
 
     def _really_kill(self, recorded: Recorded, crash: Crash, name: str) -> Trial | None:
         ground = self.tally.ground
         effects = ground.disk(recorded).effects
-        due = Counter(effect.call.kind for effect in effects[: crash.at] if effect.call.kind != "sync")
-        if not crash.is_torn:  # The next call that would change anything, if there is one.
-            following = (effect.call for effect in effects[crash.at :] if effect.call.kind != "sync")
-        stop = effects[crash.at].call if crash.is_torn else next(following, None)
+        # The call that is torn, or the next that would change anything. After the last, the next pass will do.
+        stop = next((effect for effect in effects[crash.at :] if effect.call.kind != "sync"), None)
 
         def at_call(live: Interruption, call: Call) -> int | None:
-            if stop and not live.is_due and call.kind == stop.kind and live.calls[call.kind] > due[call.kind]:
+            if stop and not live.is_due and live.has_reached(stop, call):
                 if crash.is_torn:
                     _tear(ground, call)
                 live.is_due = True
@@ -134,7 +131,7 @@ class Crashes:
 def _tear(ground: Ground, call: Call) -> None:
     """Write as much as the kernel might have when the kill came."""
     assert call.read
-    with open(ground.bench.workspace.files / call.name, "r+b") as file:
+    with open(path_of(ground.bench.workspace, call.name), "r+b") as file:
         file.seek(call.offset)
         for block in call.read():
             file.write(block[: max(0, call.offset + call.torn_size - file.tell())])

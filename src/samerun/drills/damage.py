@@ -24,7 +24,7 @@ _STEP = re.compile(r"""(?<![^\s"'{,])((\w*(?:step|iteration|epoch))["']?\s*[:=]\
 _VERSION = re.compile(r"""(?<![^\s"'{,])((\w*(?:version|schema))["']?\s*[:=]\s*["']?v?)\d+""")
 
 Edit = Callable[[Path], object]
-Harm = tuple[str, str, str, Callable[[], Snapshot | None]]
+Harm = tuple[str, str, str, Callable[[], Snapshot | None] | None]
 """The file, what is done to it, the cause if the job trains on regardless, and how to make that state."""
 
 _NOTHING_TO_HARM = {
@@ -53,6 +53,8 @@ class Damage:
         seen: set[tuple[str, str]] = set()
         harms: Iterator[Harm] = getattr(self, f"_{family.replace('-', '_')}")()
         for number, (name, what, slug, make) in enumerate(harms, start=1):
+            if make is None:
+                continue
             trial, kind = functools.partial(self._trial, name, what, slug, make), (kind_of(name), kind_of(what))
             found.append(Case(family, str(number), f"{self.workspace.shown(name)} {what}", trial, kind not in seen))
             seen.add(kind)
@@ -121,20 +123,24 @@ class Damage:
                 yield name, f"is that of step {older.step}", "generations-unchecked", files.copy
 
     def _manifest(self) -> Iterator[Harm]:
+        settings = self.ground.settings
+        # No accident makes a checksum match, so a checkpoint that claims no author is spared that unless asked.
+        forging = (settings.only or settings.cases) and "manifest" in settings.families
+        forging = forging or checksums.is_signed(self.files, self.saved)
         for name, text in self.texts.items():
-            for found in list({found[2]: found for found in _STEP.finditer(text)}.values())[:MOST_KEYS]:
-                edited = f"{text[: found.start(3)]}{int(found[3]) + 1}{text[found.end(3) :]}"
+            for found in list({found[2]: found for found in list(_STEP.finditer(text))[::-1]}.values())[-MOST_KEYS:]:
+                edited = self._rewritten(name, f"{text[: found.start(3)]}{int(found[3]) + 1}{text[found.end(3) :]}")
                 what = f"gives {found[2]} as {int(found[3]) + 1}"
-                yield name, what, "manifest-unchecked", self._rewritten(name, edited)
-                forge = functools.partial(self._forged, name, self._rewritten(name, edited), None)
-                yield name, f"{what}, with a checksum to match", "unsigned", forge
-        if "manifest" in self._asked_for() or checksums.is_signed(self.files, self.saved):
-            for name, target, flip in list(self._flips())[:1] if self.texts else ():
-                forge = functools.partial(self._forged, name, self._edited(name, flip), target)
-                yield name, "has one bit flipped, with checksums to match", "unsigned", forge
-
-    def _asked_for(self) -> list[str]:
-        return [*self.ground.settings.only, *(case.partition("/")[0] for case in self.ground.settings.cases)]
+                yield name, what, "manifest-unchecked", edited
+                forge = functools.partial(self._forged, name, edited, None)
+                yield name, f"{what}, with a checksum to match", "unsigned", forge if forging else None
+        for name, target, flip in (
+            list(self._flips())[:1] if any(map(checksums.has_digests, self.texts.values())) else ()
+        ):
+            forge = functools.partial(self._forged, name, self._edited(name, flip), target)
+            yield name, "has one bit flipped, with checksums to match", "unsigned", forge if forging else None
+            if not forging:
+                self.tally.notes.append("The checksums are unsigned, so no forged one was tried. --only manifest does.")
 
     def _forged(self, name: str, edited: Callable[[], Snapshot], tensor: edits.Target | None) -> Snapshot | None:
         files = edited()

@@ -4,11 +4,12 @@ import filecmp
 import os
 import shutil
 import stat
+from collections import Counter
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import BinaryIO, Literal
 
-from samerun.drills.calls import BLOCK, Call, is_log
+from samerun.drills.calls import BLOCK, TEMPORARY, Call, is_log
 from samerun.drills.journal import Journal
 from samerun.jobs.snapshots import Entry, Snapshot, Tree
 
@@ -39,6 +40,8 @@ class Effect:
     """The folder, the name in it, and what that leads to afterwards. The last is the one that a sync must cover."""
     source: tuple[str, int] = ("", 0)
     """Where a write's bytes are kept."""
+    ordinal: int = 0
+    """Among the save's calls of its sort, from 1; 0 if no call was seen."""
     is_ours: bool = False
     """Whether it is the probe, making a private copy of one of the user's files."""
 
@@ -57,26 +60,35 @@ class Disk:
     def __init__(self, tree: Tree, before: Snapshot, after: Snapshot, journal: Journal) -> None:
         self.tree, self.before, self.after = tree, before, after
         self._now = max(entry.modified for entry in after.values())
-        self._root = Node(Entry("folder", "", 0, 0, 0))
+        self._root, self._temporary = (Node(Entry("folder", "", 0, 0, 0)) for _ in range(2))
         for name in sorted(before):
             if not (is_log(name) and before[name].kind == "file") and (above := self._find({}, os.path.dirname(name))):
                 above.children[os.path.basename(name)] = Node(before[name])
         self.effects: list[Effect] = []
         names: Names = {}
-        position = 0
+        position, counts = 0, Counter[tuple[str, bool]]()
         for call in journal.calls:
-            self._add(names, call, (str(journal.path), position))
+            counts[call.sort] += 1
+            self._add(names, call, (str(journal.path), position), counts[call.sort])
             position += call.size if call.kind == "write" else 0
+        self.moved_in = [e for e in self.effects if e.call.is_temporary and e.call.other and e.call.kind != "symlink"]
+        self.moved_in = [e for e in self.moved_in if not e.call.other.startswith(TEMPORARY)]
+        kept = {
+            node for e in self.moved_in if e.node for node in (e.node, *dict(self._walk(names, e.node, "")).values())
+        }
+        self.effects = [effect for effect in self.effects if not effect.call.is_temporary or effect.node in kept]
         self.unseen = self._add_unseen(names)
         """Files that changed without a call: through a mapping, or an asynchronous queue."""
 
     def _find(self, names: Names, name: str) -> Node | None:
-        node: Node | None = self._root
-        for part in filter(None, name.split("/")):
+        node: Node | None = self._temporary if name.startswith(TEMPORARY) else self._root
+        for part in filter(None, name.removeprefix(TEMPORARY).split("/")):
             node = names.get(node, node.children).get(part) if node else None
         return node
 
-    def _add(self, names: Names, call: Call, source: tuple[str, int] = ("", 0)) -> None:
+    def _add(self, names: Names, call: Call, source: tuple[str, int] = ("", 0), ordinal: int = 0) -> None:
+        if call.is_temporary and not self._find(names, above := os.path.dirname(call.name)):
+            self._add(names, Call("mkdir", above))
         node, bindings = self._find(names, call.name), []
         if call.kind in ("create", "mkdir", "symlink") or (node is None and call.kind == "rename"):
             node = Node(self._new(call))
@@ -87,7 +99,7 @@ class Disk:
             left = self._find(names, call.other) if call.kind == "exchange" else None
             bindings = [] if call.kind == "link" else [(call.name, left if moves or call.kind == "remove" else node)]
             bindings += [(call.other, node)] if moves else []
-        effect = Effect(call, node if call.name else None, source=source, is_ours=COPY_UP in call.name)
+        effect = Effect(call, node if call.name else None, source=source, ordinal=ordinal, is_ours=COPY_UP in call.name)
         for name, target in bindings:
             if folder := self._find(names, os.path.dirname(name)):
                 effect.names.append((folder, os.path.basename(name), target))

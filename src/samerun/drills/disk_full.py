@@ -4,7 +4,6 @@ import errno
 import functools
 import os
 import re
-from collections import Counter
 
 from samerun.drills.calls import Call
 from samerun.drills.causes import Cause
@@ -41,12 +40,12 @@ def cases(tally: Tally) -> list[Case]:
 
 def _trial(tally: Tally, recorded: Recorded, at: int, error: int, name: str) -> Trial | None:
     ground, disk = tally.ground, tally.ground.disk(recorded)
-    target, due = disk.effects[at].call, Counter(effect.call.kind for effect in disk.effects[:at])
+    target = disk.effects[at]
     logged: int | None = None
 
     def at_call(live: Interruption, call: Call) -> int | None:
         nonlocal logged
-        if logged is None and call.kind == target.kind and live.calls[call.kind] > due[call.kind]:
+        if logged is None and live.has_reached(target, call):
             logged = os.path.getsize(live.going.log) if live.going else 0
         is_refused = call.kind in ("write", "create", "mkdir") or (call.kind == "sync" and error == errno.EIO)
         return error if logged is not None and is_refused else None
@@ -60,7 +59,9 @@ def _trial(tally: Tally, recorded: Recorded, at: int, error: int, name: str) -> 
     if run.ending != "failed" and not _COMPLAINT.search(run.log.read_bytes(), logged):
         detail = "it exited with status 0" if run.ending == "finished" else "it trained on, and reported nothing"
         cause = Cause(
-            "error-swallowed", ground.bench.workspace.shown(target.name), ground.line_of(recorded, target.name)
+            "error-swallowed",
+            ground.bench.workspace.shown(file := disk.final_name(target)),
+            ground.line_of(recorded, file),
         )
         return Trial(Judged("silent", detail), state.files, lambda: cause)
     trial = tally.judge(name, state, lambda: cause_of(ground, recorded, disk.state(Crash(at))))

@@ -12,7 +12,7 @@ from samerun.drills.damage import Damage
 from samerun.drills.ground import Ground, seconds_since
 from samerun.drills.oracle import Judged, Oracle, State
 from samerun.drills.preempt import Preemption
-from samerun.drills.record import DAMAGES, FAMILIES, Drill, DrillResult, Family
+from samerun.drills.record import DAMAGES, FAMILIES, Drill, DrillResult, Family, Recovery
 from samerun.drills.settings import DrillSettings
 from samerun.drills.tally import Case, Skip, Tally, Trial
 from samerun.drills.workers import NOT_APPLICABLE, Workers
@@ -108,7 +108,7 @@ def _blame_loading(tally: Tally, judged: Judged) -> None:
     tally.run_case(Case("kill-in-restore", "undamaged", "nothing is damaged", lambda _: trial, real=True))
 
 
-def _time_recovery(tally: Tally) -> recovery.Recovery | None:
+def _time_recovery(tally: Tally) -> Recovery | None:
     run, timed = recovery.measure(tally.ground)
     if run.ending == "interrupted":
         _blame_loading(tally, Judged("refused", tally.oracle.stoppage(run), run=run))
@@ -175,4 +175,9 @@ def _notes(tally: Tally) -> list[str]:
     if unseen := [name for one in ground.recorded for name in ground.disk(one).unseen]:
         name = workspace.shown(unseen[0])
         notes.append(f"{name} changed without a write call, as through mmap, and was taken to be written at once.")
+    if moved := [effect.call.other for one in ground.recorded for effect in ground.disk(one).moved_in]:
+        notes.append(
+            f"{workspace.shown(moved[0])} is written in the temporary folder, and then moved. That is one rename only "
+            "while both are on one file system, as they were here. Otherwise it is a copy, which a kill can tear."
+        )
     return notes

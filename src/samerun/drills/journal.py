@@ -33,7 +33,9 @@ class Journal:
     @property
     def shape(self) -> frozenset[tuple[str, int]]:
         """Equal for saves that go about it in the same way."""
-        return frozenset(Counter(call.kind for call in self.calls if call.kind != "write").items())
+        return frozenset(
+            Counter(call.kind for call in self.calls if call.kind != "write" and not call.is_temporary).items()
+        )
 
 
 @dataclass

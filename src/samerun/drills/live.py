@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from samerun.drills.calls import Call
+from samerun.drills.disk import Effect
 from samerun.drills.journal import Recorded
 from samerun.drills.oracle import State
 from samerun.drills.tally import Tally
@@ -18,12 +19,16 @@ class Interruption:
         # A job that diverges on resuming would save another run than the control's.
         self.began = earlier[-1] if earlier and not tally.oracle.divergence else None
         self.may_start_over = not earlier
-        self.calls: Counter[str] = Counter()
+        self._calls: Counter[tuple[str, bool]] = Counter()
         """Of the save so far, with the one that is being made."""
         self.is_due = False
         """Set to have the job killed."""
         self.going: Run | None = None
         self._is_armed = recorded.since < 0
+
+    def has_reached(self, effect: Effect, call: Call) -> bool:
+        """Whether this call is the one that had that effect in the record."""
+        return call.sort == effect.call.sort and self._calls[call.sort] == effect.ordinal
 
     def run(self, name: str, until: int, must_die: Callable[[], bool] = bool, fork: bool = True) -> State:
         """Up to the control's pass `until`, unless it ends sooner."""
@@ -35,7 +40,7 @@ class Interruption:
             return "kill" if index >= min(until, ground.control.index) else "go"
 
         def handle(call: Call) -> int | None:
-            self.calls[call.kind] += self._is_armed
+            self._calls[call.sort] += self._is_armed
             return self.at_call(self, call) if self._is_armed else None
 
         bench = dataclasses.replace(ground.bench, must_die=lambda _: self.is_due or must_die())

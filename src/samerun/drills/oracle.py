@@ -114,6 +114,8 @@ class Oracle:
             return Judged("refused", f"after {counted(run.trace.lead.steps, 'step')}, {stopped}")
         if doubts := [doubt for doubt in made.findings.having("unknown") if doubt.check == "observed"]:
             return Judged("unknown", doubts[0].detail)
+        if failure and state.left_by and state.may_start_over and not started_over and self._fresh_start.failure:
+            return Judged("unknown", "its checkpoint is of a run of its own, as the job does not repeat its start")
         if self.divergence and not started_over:
             return self._against_clean_resume(made, state)
         return Judged("silent", _told(failure)) if failure else Judged("recovered", None, step)
@@ -149,18 +151,19 @@ class Oracle:
         alike = (c for c in self.cleans if c.point.index <= state.newest and c.run.trace.lead.passes)
         if clean := next((c for c in alike if agree(_first_pass(c), first, "parameters")), None):
             differences = self._differences(clean, made)
-            if self.unsteady:
+            if is_weak := bool(self.unsteady or (differences and state.left_by and self._fresh_start.failure)):
                 differences = [found for found in differences if found.check in IMMUNE_TO_NOISE - self.unsteady]
             if differences:
                 return Judged("silent", _told(differences[0], clean.point.step))
-            oracle = "the restored state of its clean resume" if self.unsteady else "its clean resume"
+            oracle = "the restored state of its clean resume" if is_weak else "its clean resume"
             return Judged("recovered", None, clean.point.step, oracle)
         # Else it may hold a save that the control never made, and that no clean resume was made from.
         for run in filter(None, [self.control, state.left_by]):
             lead = run.trace.lead
-            known = [*lead.passes[: state.newest + 1 if run is self.control else None], *filter(None, [lead.final])]
+            known = [one.prints for one in lead.passes[: state.newest + 1 if run is self.control else None]]
+            known += [lead.final.prints] if lead.final and run is state.left_by else []
             for index, earlier in enumerate(known):
-                if earlier.prints.get("parameters") == first.prints.get("parameters"):
+                if earlier.get("parameters") == first.prints.get("parameters"):
                     return Judged("recovered", None, lead.steps_before(index), "the restored parameters alone")
         is_comparable = state.left_by is None or (self._fresh_start.failure is None)
         return Judged("silent" if is_comparable else "unknown", "its parameters after the load are no checkpoint's")

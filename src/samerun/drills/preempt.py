@@ -108,10 +108,11 @@ class Preemption:
 
     def _in_save(self, recorded: Recorded) -> Callable[[str], Trial | None]:
         disk = self.ground.disk(recorded)
-        writes = [at for at, effect in enumerate(disk.effects) if effect.call.kind == "write"]
+        writes = [at for at, effect in enumerate(disk.effects) if effect.call.kind == "write" and effect.ordinal]
+        middle = writes[len(writes) // 2] if writes else 0
 
         def at_call(live: Interruption, call: Call) -> None:
-            if self.sent_at == math.inf and live.going and live.calls["write"] > len(writes) // 2:
+            if self.sent_at == math.inf and live.going and writes and live.has_reached(disk.effects[middle], call):
                 self._send(live.going)
             self._note_write(call)
 
@@ -124,8 +125,7 @@ class Preemption:
             self.ground.kills += 1
             made = self._judge(name, state, live.began, self.ground.points_until(recorded.since)[-1].step)
             if not self.is_caught:
-                torn = Crash(writes[len(writes) // 2])
-                made.cause = lambda: cause_of(self.ground, recorded, disk.state(torn))
+                made.cause = lambda: cause_of(self.ground, recorded, disk.state(Crash(middle)))
             return made
 
         return trial

@@ -16,6 +16,8 @@ from samerun.drills.settings import DrillSettings
 from samerun.jobs.logs import LAST
 from samerun.jobs.snapshots import Snapshot
 
+REAL = "-real"
+"""Ends the name of a real kill that repeats a built case."""
 FAULT_RATE = 0.05
 CHOSEN_SHARE = 2 / 3
 SLACK = 1.25
@@ -80,7 +82,7 @@ class Tally:
 
     def _choose(self, cases: Sequence[Case]) -> tuple[list[Case], int]:
         """The cases to run, and how many of them were drawn at random."""
-        if wanted := self.ground.settings.cases:
+        if wanted := {case.removesuffix(REAL) for case in self.ground.settings.cases}:
             return [case for case in cases if case.name in wanted], 0
         budget, telling = self.ground.budget, [case for case in cases if case.is_telling]
         if budget is None or len(cases) <= budget * (1 if self.ground.settings.states else SLACK):

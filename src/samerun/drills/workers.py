@@ -91,9 +91,11 @@ class Workers:
             name: size for name, (_, size) in ours.items() if name in theirs
         }:
             return Judged("unknown", "its state is sharded in a way that samerun cannot put together"), ""
-        weights = (one.trace.lead.passes[self.skipped].prints.get("parameters") for one in (clean, run))
         differing = next((name for name in theirs | ours if theirs.get(name) != ours.get(name)), None)
-        if differing := differing if theirs else first_difference(*weights, clean.trace.names | run.trace.names):  # type: ignore[call-arg]
+        if not theirs:  # It updates by hand.
+            a, b = (one.trace.lead.passes[self.skipped].prints.get("parameters") for one in (clean, run))
+            differing = first_difference(a, b, clean.trace.names | run.trace.names)
+        if differing:
             return Judged("silent", f"{differing} differs after the load"), "resharded-wrongly"
         return self._account(run), "position-per-worker"
 

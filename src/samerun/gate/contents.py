@@ -7,7 +7,7 @@ from samerun.probe.events import Survey, Surveyed
 
 # The states of torch's CPU and CUDA generators, and of a Mersenne Twister.
 _RNG_STATES = {("uint8", (5056,)), ("uint8", (16,)), ("uint8", (816,)), ("uint32", (624,))}
-_RNG_KEY = re.compile(r"(^|[._/])(rng|random)(_?states?)?([._/\[]|$)")
+_RNG_KEY = re.compile(r"(^|[._/$])(rng|random)(_?states?)?([._/\[]|$)")
 _CLOCK = re.compile(r"time|elapsed|seconds|duration|start|\bt\d?$|\bdt$|tic$|toc$", re.IGNORECASE)
 
 

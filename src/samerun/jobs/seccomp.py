@@ -113,7 +113,7 @@ class Tracer:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
     def _serve(self) -> None:
-        poll, listeners = select.poll(), set()
+        poll, listeners = select.poll(), set[int]()
         poll.register(self._ours, select.POLLIN)
         while True:
             for ready, events in poll.poll():

@@ -35,7 +35,7 @@ class Workspace:
         self.scratch = Path(tempfile.gettempdir()).resolve() / f"samerun-{os.urandom(5).hex()}"
         self.short = janitor.short_name(str(self.scratch))
         self.files = self.scratch / "files"
-        self.logs = self.scratch / "logs"
+        self.logs, self.temporary = self.scratch / "logs", self.scratch / "tmp"
         self.root, self.dir = self.files / "root", self.files / "dir"
         self.folder = mirror.stand_in(self.root, self.origin)
         self.hidden: set[Path] = set()

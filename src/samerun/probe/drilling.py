@@ -45,7 +45,7 @@ class _Gather(hooks.Observer):
             for number, parameter in enumerate(held):
                 name = f"{type(optimizer).__name__}'s parameter {number}"
                 for key, tensor in (("", parameter), *fingerprint.tensors_in(optimizer.state.get(parameter, {}))):
-                    whole = tensor.detach().full_tensor() if hasattr(tensor, "full_tensor") else tensor  # type: ignore[attr-defined]
+                    whole = getattr(tensor.detach(), "full_tensor", tensor.detach)()
                     found[f"{name} {key}".rstrip()] = fingerprint.digest(whole), whole.numel()
         link.emit(Gathered(found))
 

@@ -118,5 +118,7 @@ def unseal(data: bytes, name: str, signer: Signer | None) -> Manifest:
         raise Damaged(problem=f"its manifest cannot be read ({error})") from None
     if manifest.id != name:
         raise SamerunError("foreign-checkpoint", f"The manifest filed as {name} belongs to {manifest.id}.")
+    if f"-step{manifest.step}-" not in name:
+        raise Damaged(problem=f"its manifest gives step {manifest.step}")
     manifest.check_coverage()
     return manifest
