@@ -39,20 +39,26 @@ def _states(wanted: set[Id], legs: list[Leg]) -> dict[Id, str]:
 
 
 def _timelines(wanted: set[Id], legs: list[Leg], step_of: Callable[[int], int]) -> dict[Id, list[tuple[str, int, str]]]:
+    """Each event has the step that it is or that it follows."""
     timelines: dict[Id, list[tuple[str, int, str]]] = {one: [] for one in wanted}
 
     def mark(leg: Leg, index: int, what: str, ids: Iterable[Id] = wanted) -> None:
         for one in ids:
-            timelines[one].append((leg.name, step_of(index + leg.offset), what))
+            timelines[one].append((leg.name, step_of(index + leg.offset) if index + leg.offset >= 0 else 0, what))
 
     def follow(leg: Leg, calls: list[Call]) -> None:
         for call in calls:
             if ids := wanted.intersection(call.ids):
-                mark(leg, call.index, f"{call.verb} ({call.text})" if call.text else call.verb, ids)
+                mark(
+                    leg,
+                    call.index - (call.verb != "trained"),
+                    f"{call.verb} ({call.text})" if call.text else call.verb,
+                    ids,
+                )
 
     for number, leg in enumerate(legs):
         if number:
-            mark(leg, leg.first, "resume")
+            mark(leg, leg.first - 1, "resume")
         follow(leg, leg.calls)
         if leg.cut is not None:
             mark(leg, leg.cut - 1, "checkpoint", wanted if leg.calls else ())
