@@ -36,9 +36,9 @@ def timeline_of(tour: Tour, resumes: list[tuple[Resume, Point]], to_blame: Colle
     width, courses, close_up = math.ceil((lead.steps + 1) / STRETCHES), [], set[int]()
     for one, point in sorted(resumes, key=dullness)[:MOST_COURSES]:
         failure, end = one.failure, lead.steps_before(one.reached - 1) + 1
-        start = max(point.step + 1, failure.step - STEPS_BEFORE) if failure else point.step + 1
-        start = min(start, failure.step) if failure else start
-        steps = range(start, min(start + GRID_STEPS, max(end, failure.step if failure else start) + 1))
+        focus = failure.step if failure else point.step + 1
+        start = min(focus, max(point.step + 1, focus - STEPS_BEFORE))
+        steps = range(start, min(start + GRID_STEPS, max(end, focus) + 1))
         close_up.update(range(start - STEPS_BEFORE, steps.stop))
         course = Course(
             point=point,
@@ -72,13 +72,13 @@ def thinned(losses: dict[int, float], width: int, whole: Collection[int]) -> Cur
 
 
 def _grid(control: Run, one: Resume, steps: range, to_blame: Collection[str]) -> dict[str, str]:
-    seen = [(found.check, found.step, found.status) for found in one.findings.mismatches.values()]
-    cells: dict[tuple[str, int], str] = {}
-    worst_last = list(_MARKS)
-    for check, step, status in sorted(
-        [*seen, *_compared(control, one, steps)], key=lambda cell: worst_last.index(cell[2])
-    ):
-        cells[check, step] = _MARKS["failed" if check in to_blame and status == "harmless" else status]
+    seen = list(_compared(control, one, steps))
+    seen += ((found.check, found.step, found.status) for found in one.findings.mismatches.values())
+    # The verdict has the last word: a cause makes a harmless difference a fault, and noise excuses one.
+    revised = {(check, "harmless"): "failed" for check in to_blame}
+    revised |= {(found.check, "failed"): "unknown" for found in one.findings.having("unknown") if not one.failure}
+    seen.sort(key=lambda cell: list(_MARKS).index(cell[2]))
+    cells = {(check, step): _MARKS[revised.get((check, status), status)] for check, step, status in seen}
     rows = {check: "".join(cells.get((check, step), ".") for step in steps) for check in CHECKS}
     return {check: row for check, row in rows.items() if row.strip(".")}
 
