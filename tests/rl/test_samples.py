@@ -56,6 +56,25 @@ def test_a_job_that_is_cut_short_is_judged_by_what_it_says_it_restored(samples, 
     assert ("ledger.restored" in outcome.text) == (status == 3)
 
 
+def test_a_job_too_fast_to_pause_at_every_step_is_still_stopped_at_the_right_one(project):
+    project.write(
+        "train.py",
+        """
+        import itertools, pathlib, sys
+        from samerun import ledger
+
+        path = pathlib.Path(sys.argv[1], "state.json")
+        for step in itertools.count(int(path.read_text()) if path.exists() else 0):
+            ledger.issued([step])
+            ledger.trained([step])
+            if step == 1100:
+                path.write_text("1101")
+        """,
+    )
+    result = project.check("--compare", "samples", "--steps", "2345", "--kills", "1").result
+    assert (result["verdict"], result["control_steps"], result["points"][0]["step"]) == ("same", 2345, 1101)
+
+
 def test_a_stated_lag_holds_the_uninterrupted_run_too(samples):
     outcome = samples("total=22", "--max-lag", "1")
     assert faults(outcome) == {"stale": list(range(4, 22))} and "uninterrupted run itself" in outcome.result["reason"]

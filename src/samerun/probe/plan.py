@@ -84,6 +84,8 @@ class Sampling(Struct):
     """Of the run, to vary its timing by. The control's is 0."""
     by_ledger: bool
     """Whether the job is already known to call the ledger."""
+    last: int | None
+    """The pass at which it may be stopped."""
 
 
 Drill = Literal["die-loading", "time", "gather", "more-workers"]

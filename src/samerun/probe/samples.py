@@ -43,6 +43,7 @@ class _Ledger:
         assert link.plan.samples
         self._lock = threading.RLock()
         self._pid, self._world_size, self._trained_at = os.getpid(), 0, 0
+        self._last = sys.maxsize if link.plan.samples.last is None else link.plan.samples.last
         self._random = random.Random()  # Never the job's own.
         self._delays_left = DELAYED_CALLS if link.plan.samples.number else 0
 
@@ -75,7 +76,7 @@ class _Ledger:
             link.trainer = threading.get_ident()
             before, self._trained_at = self._trained_at, self._emit("trained", ids, version)
             in_burst = self._trained_at - before < BURST_NANOSECONDS and not link.wrote and self._world_size == 1
-            if in_burst and link.passes > PAUSE_AT_LEAST_EVERY and link.passes % PAUSE_AT_LEAST_EVERY:
+            if in_burst and PAUSE_AT_LEAST_EVERY < link.passes < self._last and link.passes % PAUSE_AT_LEAST_EVERY:
                 link.passes += 1
             else:
                 link.pause(lambda: None, even_if_muted=True)

@@ -31,6 +31,8 @@ class SampleBench(Bench):
     by_ledger: bool = False
     runs: int = 0
     """Since the control."""
+    stop: int | None = None
+    """The pass at which the next run may have to be stopped."""
     last: Run | None = None
     _row_numbers: dict[int, int] = field(default_factory=dict)
 
@@ -44,7 +46,8 @@ class SampleBench(Bench):
             return "go" if has_time and run.last_pass_at - run.first_pass_at < PATIENT_SECONDS else "kill"
 
         self.runs = 0 if name == "control" else self.runs + 1
-        plan = msgspec.structs.replace(plan, survey_first=False, samples=Sampling(self.runs, self.by_ledger))
+        last = self.stop if self.runs else self.settings.steps and self.settings.steps - 1
+        plan = msgspec.structs.replace(plan, survey_first=False, samples=Sampling(self.runs, self.by_ledger, last))
         self.last = super().run(name, start, patiently, plan, **options)
         was_mixed = not self.by_ledger and _is_mixed(self.last)
         self.by_ledger |= calls_ledger(self.last.trace)
@@ -82,6 +85,7 @@ class SampleBench(Bench):
         def decide(run: Run) -> Decision:
             return "kill" if run.index + 1 == passes else "go"
 
+        self.stop = passes and passes - 1
         words = (*self.workspace.job.command, *self.settings.no_save)
         return self.run("run without saves", self.workspace.tree.base, decide, Plan(), fork="use", words=words)
 

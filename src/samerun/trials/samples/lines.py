@@ -109,6 +109,7 @@ class Tour:
         workspace, saver = self.bench.workspace, line.legs[-1]
         step = self.control.trace.lead.step_of(point.index + saver.offset) - 1
         written = [name for name in workspace.tree.written(point.snapshot) if point.snapshot[name].kind == "file"]
+        self.bench.stop = self.control.index - point.index - saver.offset if self.control.ending == "killed" else None
         run = self.bench.run(
             f"resume from step {step}" + (f" after kill {len(line.points)}" if line.points else ""),
             point.snapshot,
