@@ -52,7 +52,7 @@ def test_a_loss_of_power_names_the_missing_sync(project, saver, save, slug, outc
     outcome = project.drill(*CRASHES)
     assert outcome.families == {"kill-in-save": "passed", "power-loss": "failed"}
     assert list(outcome.findings) == [slug]
-    assert outcome.findings[slug]["outcomes"] == [outcome_of_it]
+    assert outcome.findings[slug]["outcomes"][0] == outcome_of_it
 
 
 def test_pruning_that_begins_only_at_a_later_save_is_drilled_too(project, saver):

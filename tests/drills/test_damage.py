@@ -6,19 +6,19 @@ from safetensors.torch import load_file, save_file
 
 from samerun.drills import edits
 
-WITH_A_MANIFEST = dict(
-    setup="""
+WITH_A_MANIFEST = {
+    "setup": """
 def sound(manifest):
     digest = json.loads(manifest.read_text())["sha256"]
     return hashlib.sha256(manifest.with_suffix(".pt").read_bytes()).hexdigest() == digest
 manifests = sorted(out.glob("*.json"))
 path = max(filter(sound, manifests)).with_suffix(".pt") if manifests else out / "none"
 """,
-    save="""
+    "save": """
 publish(numbered(), data := encoded(state))
 publish(numbered().with_suffix(".json"), json.dumps(dict(sha256=hashlib.sha256(data).hexdigest())).encode())
 """,
-)
+}
 
 
 def test_a_checksum_catches_all_damage_but_a_forged_one(project, saver):

@@ -6,7 +6,8 @@ from pathlib import Path
 import torch, torch.distributed as dist, torch.multiprocessing as mp
 
 def train(rank, ranks, out):
-    dist.init_process_group("gloo", f"file://{os.environ['TMPDIR']}/meeting-{os.getppid()}", rank=rank, world_size=ranks)
+    meeting = f"file://{os.environ['TMPDIR']}/meeting-{os.getppid()}"
+    dist.init_process_group("gloo", meeting, rank=rank, world_size=ranks)
     torch.manual_seed(0)
     data, model, path = torch.randn(24, 2, 4), torch.nn.Linear(4, 300), out / "last.pt"
     step = seen = 0

@@ -25,6 +25,7 @@ _VERBS = {"create": "creating", "mkdir": "making", "remove": "removing", "symlin
 def doing(ground: Ground, call: Call) -> str:
     shown = ground.bench.workspace.shown
     name = shown(call.name)
+    name = "the folder" if name == "." else name
     if call.kind in ("rename", "exchange"):
         return f"renaming {name} to {shown(call.other)}"
     if call.kind == "write":
