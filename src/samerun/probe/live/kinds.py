@@ -41,6 +41,11 @@ def codec_of(value: object) -> tuple[str, registry.Codec] | None:
     return max(fitting, key=lambda pair: len(pair[1].kind.__mro__), default=None)
 
 
+def value_types() -> list[type]:
+    _learn()
+    return [codec.kind for codec in registry.codecs.values()]
+
+
 def codec_named(name: str) -> registry.Codec:
     _learn()
     return registry.codecs[name]

@@ -113,10 +113,12 @@ class Walker:
 
     def explore(self, roots: list[tuple[Place, Any]]) -> list[Found]:
         found = []
-        queue, scalar = deque(roots), getattr(sys.modules.get("numpy"), "generic", ())
+        queue = deque(roots)
+        # Each name of an immutable value is a variable of its own.
+        immutable = (*_IMMUTABLE, getattr(sys.modules.get("numpy"), "generic", tuple), *kinds.value_types())
         while queue and len(self.seen) < MAX_OBJECTS:
             place, value = queue.popleft()
-            if not (issubclass(type(value), _IMMUTABLE) or issubclass(type(value), scalar)):
+            if not issubclass(type(value), immutable):
                 if id(value) in self.seen:
                     continue
                 self.seen[id(value)] = value
@@ -233,13 +235,8 @@ def _members(place: Place, value: Any, *names: str) -> Children:
 def attributes(place: Place, value: Any, skipped: frozenset[str] = frozenset()) -> Children:
     kind = value if isinstance(value, type) else type(value)
     is_users = values.is_users_class(kind)
-    inner = Place(
-        place.path,
-        place.name,
-        place.is_users,
-        place.source,
-        place.owner if place.owner in observing.reported else _owner(kind) or place.owner,
-    )
+    owner = place.owner if place.owner in observing.reported else _owner(kind) or place.owner
+    inner = Place(place.path, place.name, place.is_users, place.source, owner)
     if kind not in (types.FunctionType, types.SimpleNamespace) and kind.__module__ != "argparse":
         inner.is_users = is_users
         inner.source = sys.modules[kind.__module__].__file__ if is_users else place.source
@@ -260,10 +257,7 @@ def attributes(place: Place, value: Any, skipped: frozenset[str] = frozenset()) 
 @functools.cache
 def _owner(kind: type) -> str | None:
     names = " ".join(base.__name__ for base in kind.__mro__)
-    if (
-        issubclass(kind, getattr(sys.modules.get("torch.nn"), "Module", ()))
-        or "Trainer" in names
-        or "Accelerator" in names
-    ):
+    is_module = issubclass(kind, getattr(sys.modules.get("torch.nn"), "Module", ()))
+    if is_module or "Trainer" in names or "Accelerator" in names:
         return "model"
     return next((owner for owner, words in _OWNERS.items() if any(word in names for word in words)), None)
