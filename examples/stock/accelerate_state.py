@@ -27,3 +27,4 @@ for step in range(4 * project.iteration + 1, 15):
     optimizer.zero_grad()
     if step % 4 == 0:
         accelerator.save_state()
+print("weights", sum(parameter.double().sum().item() for parameter in model.parameters()))

@@ -38,4 +38,7 @@ for step in range(start + 1, 15):
     optimizer.zero_grad()
     if step % 4 == 0:
         dcp.save(state(step), checkpoint_id=folder)
+total = sum(parameter.full_tensor().double().sum().item() for parameter in model.parameters())
+if rank == 0:
+    print("weights", total)
 dist.destroy_process_group()

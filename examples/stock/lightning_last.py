@@ -19,3 +19,4 @@ trainer = lightning.Trainer(
     callbacks=[ModelCheckpoint(sys.argv[1], save_last=True)],
 )
 trainer.fit(model, batches, ckpt_path="last")
+print("weights", sum(parameter.double().sum().item() for parameter in model.parameters()))

@@ -15,3 +15,4 @@ settings = TrainingArguments(
 )
 trainer = Trainer(GPT2LMHeadModel(config), settings, train_dataset=texts)
 trainer.train(resume_from_checkpoint=get_last_checkpoint(out))
+print("weights", sum(parameter.double().sum().item() for parameter in trainer.model.parameters()))

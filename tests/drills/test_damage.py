@@ -23,11 +23,10 @@ publish(numbered().with_suffix(".json"), json.dumps(dict(sha256=hashlib.sha256(d
 
 def test_a_checksum_catches_all_damage_but_a_forged_one(project, saver):
     saver(**WITH_A_MANIFEST)
-    outcome = project.drill("--no-timed", "--only", "missing,truncate,bit-flip,wrong-generation,manifest,dependency")
+    outcome = project.drill("--no-timed", "--only", "missing,truncate,bit-flip,wrong-generation,manifest,version")
     assert outcome.outcomes("bit-flip") == {"recovered"}
     assert {drill["resumed_from"] for drill in outcome.result["drills"] if drill["family"] == "bit-flip"} == {4}
-    assert [name for name, status in outcome.families.items() if status != "passed"] == ["manifest", "dependency"]
-    assert outcome.families["dependency"] == "skipped"
+    assert [name for name, status in outcome.families.items() if status != "passed"] == ["manifest"]
     assert list(outcome.findings) == ["unsigned"]
 
 

@@ -46,9 +46,9 @@ class Stream(torch.utils.data.IterableDataset):
     def __iter__(self):
         worker = torch.utils.data.get_worker_info()
         return iter(rows.repeat(2, 1, 1)[worker.id :: worker.num_workers][start // 2 :])
-batches = None
+loader = torch.utils.data.DataLoader(Stream(), None, num_workers=2)
 """
-    before = "batches = batches or iter(torch.utils.data.DataLoader(Stream(), None, num_workers=2))\nx = next(batches)"
+    before = "if step == start: batches = iter(loader)\nx = next(batches)"
     saver(setup=stream, before=before, steps=30)
     outcome = project.drill("--no-timed", "--only", "workers")
     assert outcome.outcomes("workers") == {"silent"}
