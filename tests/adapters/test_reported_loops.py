@@ -74,8 +74,9 @@ def test_a_sound_loop_in_plain_python_is_the_same_and_is_left_as_it_is(project):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"load": "velocity = [0.0, 0.0]"}, ("optimizer", "velocity")),
         ({"load": "weights = [round(weight, 2) for weight in weights]"}, ("parameters", "weights")),
+        # Python 3.12 spoils the variable of a module's comprehension if a tracer looks at that frame's locals.
+        ({"load": "velocity = [\n0.0 * speed\nfor speed in velocity]"}, ("optimizer", "velocity")),
         ({"setup": "random.seed(0)", "noise": "random.random()"}, ("rng.python", "python RNG")),
         ({"setup": "samples = iter([[n / 4] for n in range(9)])", "sample": "next(samples)"}, ("data", None)),
     ],

@@ -83,6 +83,7 @@ def test_a_lost_cuda_stream_is_confirmed_and_repaired(project):
         job = "env", *settings, "python", "train.py", folder
         return project.run("samerun", "run", "--repair", outcome.result["repair"]["file"], "--", *job)
 
+    assert not re.search("Warning|Traceback", log(project))
     assert train("killed", "DIE=6").status == -9
     assert weights_in(train("killed").text) == weights_in(log(project))
 
@@ -95,7 +96,8 @@ def test_a_lost_private_generator_is_confirmed(project):
 
 @pytest.mark.parametrize("options", ["fused=True", "foreach=True"])
 def test_optimizer_state_that_is_saved_but_not_restored_is_confirmed(project, options):
-    on_gpu(project, options, load=f"{KEEP_RNG['load']}\noptimizer = {ADAM.format(options)}")
+    on_gpu(project, options)
+    rewrite(project, 'optimizer.load_state_dict(saved["optimizer"])', "pass")
     outcome = project.check()
     assert causes(outcome) == [("optimizer", "optimizer")]
     assert outcome.confirmed[0]["manner"] == "not-restored"
@@ -116,11 +118,16 @@ def test_a_lost_scaler_is_confirmed(project, options):
 
 
 def test_atomic_adds_are_told_from_a_fault_in_deterministic_mode(project):
-    on_gpu(
-        project,
-        setup="many, bins = torch.randn(1 << 20).cuda(), torch.randint(5, (1 << 20,)).cuda()",
-        before="model[0].weight.data += torch.zeros(5, device='cuda').index_add_(0, bins, many) / 1e4",
-    )
+    scatter = """
+many, bins = torch.randn(1 << 20).cuda(), torch.randint(8, (1 << 20,)).cuda()
+
+class Scatter(nn.Module):
+    def forward(self, x):
+        return x + torch.zeros(8, device="cuda").index_add(0, bins, many) / 1000
+
+model.insert(1, Scatter())
+"""
+    on_gpu(project, setup=scatter)
     result = project.check().result
     assert result["verdict"] == "same"
     assert any("deterministic mode" in note for note in result["notes"])

@@ -55,6 +55,8 @@ def for_trials(temporary: str) -> dict[str, str]:
 def caches() -> list[str]:
     named = [os.environ[name] for name in _CACHE_VARIABLES if os.environ.get(name)]
     made = [os.path.realpath(folder) for folder in (os.path.expanduser("~/.cache"), _inductor_cache(), *named)]
+    if any(map(os.path.exists, ("/dev/nvidiactl", "/dev/kfd"))):  # A fenced job could not make it, and would fail.
+        made.append(os.path.realpath(os.path.join(os.environ.get("TRITON_HOME") or Path.home(), ".triton")))
     for folder in made:
         if os.access(os.path.dirname(folder), os.W_OK):
             os.makedirs(folder, exist_ok=True)

@@ -77,8 +77,9 @@ def _announce_safe_open(module: Any) -> None:
     module.safe_open = SafeOpen
 
 
-def _audit(event: str, args: tuple[Any, ...]) -> None:
-    if event not in _WATCHED or not listeners or getattr(_busy, "now", False):
+def _audit(event: str, args: tuple[Any, ...], watched: set[str] = _WATCHED) -> None:
+    # An argument, since the last events come after Python has cleared this module.
+    if event not in watched or not listeners or getattr(_busy, "now", False):
         return
     _busy.now = True
     try:

@@ -54,5 +54,5 @@ class Tracer:
     def _trace_line(self, frame: FrameType, event: str, arg: object) -> Any:
         if event == "line" and self.running:
             self._on_line(frame)
-            frame.f_locals  # noqa: B018 - Python writes this copy back on return, so it must be fresh.
+            stack.variables(frame)  # Python writes this copy back on return, so it must be fresh.
         return self._trace_line if self.running else None

@@ -6,6 +6,7 @@ import sys
 import sysconfig
 from collections.abc import Iterator
 from types import CodeType, FrameType
+from typing import Any
 
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STANDARD = sysconfig.get_path("stdlib") + os.sep
@@ -26,6 +27,12 @@ def frames(frame: FrameType | None = None) -> Iterator[FrameType]:
         if not frame.f_code.co_filename.startswith(_OURS):
             yield frame
         frame = frame.f_back
+
+
+def variables(frame: FrameType) -> dict[str, Any]:
+    """Python 3.12 overwrites the variables of a module's comprehensions once a tracer has asked for `f_locals`."""
+    is_spoilable = sys.version_info[:2] == (3, 12) and frame.f_code.co_name == "<module>"
+    return frame.f_globals if is_spoilable else frame.f_locals
 
 
 def short(filename: str) -> str:

@@ -42,7 +42,7 @@ class Keeper:
         places: list[tuple[Slot | int | str, Any]] = [*enumerate(args), *kwargs.items()]
         parts = _parts_of(args[0]) if observing.reported else set()
         for frame in stack.frames():
-            for name, value in list(frame.f_locals.items()):
+            for name, value in list(stack.variables(frame).items()):
                 if name[:2] != "__" and (id(value) in parts if observing.reported else self._is_new(value)):
                     path: paths.Path = (("frame", stack.code_id(frame.f_code)), ("local", name))
                     places.append((Slot(path, "value", name), value))

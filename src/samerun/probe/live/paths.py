@@ -33,7 +33,7 @@ def _hop(holder: Any, hop: Hop) -> Any:
         case "module":
             return sys.modules[str(key)]
         case "local":
-            return _frame_of(holder).f_locals[str(key)]
+            return stack.variables(_frame_of(holder))[str(key)]
         case "cell":
             return _cell(holder, str(key)).cell_contents
         case "type":
@@ -53,7 +53,7 @@ def bind(path: Path, value: object) -> None:
     holder, (accessor, key) = follow(path[:-1]), path[-1]
     if accessor == "local":
         frame = _frame_of(holder)
-        frame.f_locals[str(key)] = value
+        stack.variables(frame)[str(key)] = value
         if sys.version_info < (3, 13):  # Until then, f_locals is only a copy.
             ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))
     elif accessor == "cell":

@@ -90,14 +90,14 @@ def _frame_roots(frames: list[types.FrameType], is_users: bool) -> Iterator[tupl
         if frame.f_code not in entered:
             entered.add(frame.f_code)
             root = Place((("frame", stack.code_id(frame.f_code)),), "", is_users, frame.f_code.co_filename)
-            for name, value in list(frame.f_locals.items()):
+            for name, value in list(stack.variables(frame).items()):
                 if not name.startswith("__"):
                     shown = type(value).__name__ if name == "self" and not is_users else name
                     yield root.then(("local", name), shown), value
 
 
 def _module_roots() -> Iterator[tuple[Place, Any]]:
-    running = {id(frame.f_locals) for frame in stack.frames() if frame.f_code.co_name == "<module>"}
+    running = {id(stack.variables(frame)) for frame in stack.frames() if frame.f_code.co_name == "<module>"}
     for name, module in list(sys.modules.items()):
         namespace = getattr(module, "__dict__", {}) if type(module) is types.ModuleType else {}
         if stack.is_users(namespace.get("__file__") or "<none>") and id(namespace) not in running:
