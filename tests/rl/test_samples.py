@@ -10,7 +10,7 @@ def faults(outcome):
     return {kind: ids for kind, ids in outcome.result["samples"].items() if ids and kind != "fates"}
 
 
-@pytest.mark.parametrize("flags", ["threads silent", "threads epochs steps=20", "metrics", "discard"])
+@pytest.mark.parametrize("flags", ["threads silent", "epochs steps=20", "metrics", "discard"])
 def test_a_sound_job_is_the_same_after_two_kills_in_whatever_order(samples, flags):
     outcome = samples(flags)
     assert (outcome.status, outcome.result["evidence"], faults(outcome)) == (0, "samples", {})

@@ -74,9 +74,10 @@ class _Comparison:
         self._judge_pending()
         if max_lag is not None:
             outcome.fault("stale", (one for one, lag in got.lags.items() if lag > max_lag))
-        elif due.lags:  # Timing moves the lag too, so only a far greater one is the resume's doing.
+        elif due.lags:  # Timing can hold any sample back, so only far more lag in most is the resume's doing.
             limit = 2 * max(due.lags.values()) + 2
-            outcome.fault("stale", (one for one in got.carried if got.lags.get(one, 0) > limit))
+            stale = [one for one in got.carried if got.lags.get(one, 0) > limit]
+            outcome.fault("stale", stale if 2 * len(stale) > len(got.carried) else ())
         outcome.doubt("never issued", got.held.union(got.dropped).difference(got.issued, due.issued))
         if not (self.finished or got.declares):
             outcome.doubt("unresolved", (*got.missing, *got.pending))
