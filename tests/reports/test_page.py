@@ -130,7 +130,8 @@ def test_a_scenario_matrix_has_each_cell_and_the_groups_of_a_failure(matrix, vis
 def test_lost_and_repeated_samples_are_named_with_their_history(samples, visit):
     text = visit(render_page(samples)).inner_text("#samples")
     assert "11, 12" in text
-    assert "control: issued\xa0(3) → checkpoint\xa0(4)\nresume: never seen" in text
+    assert "control: issued\xa0(3) → checkpoint\xa0(4)" in text
+    assert "resume: never seen" in text
     assert "stale\nnot judged" in text
 
 

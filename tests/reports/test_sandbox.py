@@ -13,6 +13,20 @@ from samerun.result import Repair
 from samerun.sandbox.page import render_sandbox
 from samerun.sandbox.runs import Runs
 
+SOUND_JOB = """
+import os, sys, torch
+model, path, start = torch.nn.Linear(1, 1), sys.argv[1] + "/last.pt", 0
+if os.path.exists(path):
+    start = 2
+    model.load_state_dict(torch.load(path))
+for step in range(start, 4):
+    model.zero_grad()
+    model(torch.ones(1)).sum().backward()
+    model.weight.data -= model.weight.grad
+    if step == 1:
+        torch.save(model.state_dict(), path)
+"""
+
 
 @pytest.fixture
 def runs(checked, markup):
@@ -60,6 +74,15 @@ def test_one_command_builds_the_whole_story_from_real_runs(project, visit):
     page.click("#recompute")
     expect(page.locator("#judgement")).to_contain_text("Accepted")
     assert project.leftovers() == []
+
+
+def test_no_page_is_built_from_runs_that_do_not_bear_out_its_text(samerun, tmp_path, monkeypatch):
+    (jobs := tmp_path / "jobs").mkdir()
+    (jobs / "huggingface_job.py").write_text(SOUND_JOB)
+    monkeypatch.setattr("samerun.sandbox.runs.JOBS", jobs)
+    outcome = samerun("sandbox", "page.html")
+    assert (outcome.exit_code, "[sandbox-unproved]" in outcome.output) == (2, True)
+    assert not (tmp_path / "page.html").exists()
 
 
 def test_the_browser_recomputes_the_digest_and_catches_both_kinds_of_tampering(page):

@@ -148,7 +148,7 @@ def _of_cause(cause: Cause, result: Result) -> Finding:
     lines = _known({"spoiled": cause.spoiled_at, used: cause.first_used_at, "created": cause.created_at})
     if cause.where and cause.where not in lines.values():
         lines["where"] = cause.where
-    facts = {
+    facts: dict[str, str | None] = {
         "effect": terminal._WEIGHT[cause.severity] + (f": it {cause.effect}" if cause.effect else ""),
         "ranks": some(cause.ranks),
     }
@@ -156,7 +156,7 @@ def _of_cause(cause: Cause, result: Result) -> Finding:
         what = "the other causes too" if result.causes[1:] else "nothing else"
         facts["proof"] = f"with it put back and {what}, steps {steps[0]:,} to {steps[1]:,} are bitwise identical"
     lines = dict(sorted(lines.items(), key=lambda line: line[1] != cause.where))
-    return Finding(cause.kind, cause.summary, "confirmed", "error", lines, _known({**facts}), cause.fix)
+    return Finding(cause.kind, cause.summary, "confirmed", "error", lines, _known(facts), cause.fix)
 
 
 def _of_named_check(check: Check) -> Case:
@@ -195,7 +195,7 @@ def _of_family(family: drills.Family, result: DrillResult) -> Case:
     own = [drill for drill in result.drills if drill.family == family.name]
     failed = [f"{drill.case} ({drill.outcome})" for drill in own if not drill.passed]
     said = f"{len(own) - len(failed):,} of {counted(len(own), 'drill')} passed" if own else None
-    detail = "; ".join(filter(None, [said, failed and f"not {some(failed)}", family.reason]))
+    detail = "; ".join(filter(None, [said, f"not {some(failed)}" if failed else None, family.reason]))
     return Case(family.name, family.status, detail, sum(drill.seconds for drill in own))
 
 

@@ -48,7 +48,7 @@ def record(progress: Progress) -> Runs:
         def checked(words: str, resume: str = "", repair: bool = False) -> Result:
             command = [sys.executable, *shlex.split(words)]
             result = check(command, resume=resume, settings=Settings(repair=repair), progress=progress)
-            for one in filter(None, (result, result.repair and result.repair.second_check)):
+            for one in filter(None, (result, result.repair.second_check if result.repair else None)):
                 one.command[0], one.logs, one.report = "python", None, None  # The page is for publishing.
             return result
 
