@@ -15,7 +15,9 @@ import os
 import select
 import signal
 import socket
+import subprocess
 import sys
+import threading
 from importlib.machinery import ModuleSpec
 from typing import IO
 
@@ -95,8 +97,7 @@ def lead() -> None:
 def _spawn(words: list[str], folder: str, environment: Environment) -> None:
     # The shell exits at once, so the server is no child of the job.
     script = 'cd "$0" && { "$@" </dev/null >/dev/null 2>&1 & }'
-    pid = os.posix_spawn("/bin/sh", ["sh", "-c", script, folder, *words], environment, setsid=True)
-    os.waitpid(pid, 0)
+    subprocess.run(["/bin/sh", "-c", script, folder, *words], env=environment, start_new_session=True)
 
 
 def serve() -> None:
@@ -203,13 +204,20 @@ def _fork_on_request(listener: socket.socket, start: Environment) -> None:
 
 
 def _wait_for(child: int, client: socket.socket, listener: socket.socket) -> None:
-    ended = os.pidfd_open(child)
+    ended, to_close = os.pipe()  # Conda's Python has no pidfd_open.
+
+    def watch() -> None:
+        os.waitid(os.P_PID, child, os.WEXITED | os.WNOWAIT)
+        os.close(to_close)
+
+    (watcher := threading.Thread(target=watch)).start()
     with contextlib.suppress(OSError):
         client.send(child.to_bytes(4))
     while (ready := select.select([client.fileno(), ended, listener.fileno()], [], [])[0]) == [listener.fileno()]:
         listener.accept()[0].close()  # Another process of the same program, which the child may be waiting for.
     if ended not in ready:
         os.kill(child, signal.SIGKILL)
+    watcher.join()
     status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     os.close(ended)
     with contextlib.suppress(OSError):
