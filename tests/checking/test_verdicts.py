@@ -160,3 +160,19 @@ def test_two_optimizers_and_accumulation_count_as_one_step(project):
     }
     assert verdicts == {2: ("same", False), 3: ("diverged", True)}
     assert {cause["kind"] for cause in outcome.confirmed} == {"gradients"}
+
+
+def test_samples_are_told_apart_by_their_inputs_though_the_labels_are_passed_first(project):
+    setup = """
+    class ByKeyword(nn.Sequential):
+        def forward(self, labels, features):
+            return super().forward(features)
+
+    model = ByKeyword(*model)
+    """
+    project.script(setup=setup, before="x, y = inputs[(step - start) % 6], labels[(step - start) % 6]")
+    script = project.folder / "train.py"
+    script.write_text(script.read_text().replace("model(x)", "model(labels=torch.ones(4), features=x)"))
+    result = project.check("--no-diagnose", "--at", 4).result
+    assert result["data"] == {"repeated": 8, "skipped": 8, "altered": 0, "last_step": 6}
+    assert "resume of a resume" not in result["kinds_not_offered"]

@@ -32,6 +32,8 @@ def summarise(bench: Bench, tour: Tour, explanation: Explanation, noise: noises.
     resumes = sorted(tour.resumes, key=lambda one: (one.point.index, one.point.parent is not None))
     findings = [_of_the_kill(tour), *(one.findings for one in resumes)]
     offered = {kind for point in (*tour.offered, *(one.point for one in resumes)) for kind in point.kinds}
+    if tour.resumes[0].failure:
+        offered.add("resume of a resume")  # Not tried, as what that resume saves is of another run.
     to_blame = _to_blame(tour, explanation)
     result = Result(
         verdict="same",

@@ -3,6 +3,7 @@
 import bisect
 import functools
 import math
+import re
 import threading
 from collections import deque
 from collections.abc import Mapping
@@ -21,6 +22,8 @@ from samerun.probe.recording.prints import Digests
 
 MAX_CALLS = 8192
 MAX_EVALUATIONS = 256
+SHARED_BY_SAMPLES = re.compile("label|target|mask|position|type_ids|length")
+"""Inputs, passed by name and in any order, whose rows do not tell samples apart."""
 
 
 @dataclass
@@ -91,11 +94,12 @@ class Calls:
             return
         batch = {name: tensor for name, tensor in given if not tensor.requires_grad}
         views = {module: ModelView.of(module) for module in models.modules_of(callee, args)}
+        telling = sorted(batch, key=lambda name: bool(SHARED_BY_SAMPLES.search(name)))
         self._open.call = call = Call(
             ordinal=self._count,
             views={module: (view, prints.of_tensors(view.buffers)) for module, view in views.items()},
             inputs=prints.of_tensors(batch),
-            rows=next(filter(None, map(fingerprint.rows, batch.values())), []),
+            rows=next(filter(None, (fingerprint.rows(batch[name]) for name in telling)), []),
             rng=fingerprint.rng_streams(),
             spine=stack.spine(),
             first_node=torch._C._autograd._get_sequence_nr(),
