@@ -19,4 +19,4 @@ def test_resumes_are_forked_in_a_python_that_lacks_the_newer_system_calls(projec
     project.environment["PYTHONPATH"] = f"{project.folder / 'site'}:{project.environment.get('PYTHONPATH', '')}"
     project.script(setup="import gc; print('forked', gc.get_freeze_count() > 10000)")
     assert project.check("--at", 4).result["verdict"] == "same"
-    assert "forked True" in (project.folder / ".samerun/last/resume-from-step-4-after-a-kill.log").read_text()
+    assert "forked True" in (project.folder / ".samerun/last/resume-from-step-8-after-a-kill.log").read_text()
