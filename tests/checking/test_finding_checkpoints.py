@@ -77,3 +77,17 @@ def test_words_that_the_job_rejects_are_no_fault_of_its_checkpoint(project):
     assert outcome.status == 2
     assert "[bad-resume-command]" in outcome.text
     assert "unrecognized arguments: --continue" in outcome.text
+
+
+def test_a_crash_names_its_own_log_though_other_candidates_were_tried_after_it(project):
+    project.script(
+        setup="import numpy\nextra = dict(order=numpy.arange(3))\npath = Path(sys.argv[-1])",
+        resuming="len(sys.argv) > 2",
+        save="torch.save(state, out / f'step-{step}.pt')",
+    )
+    (cause,) = project.check("--resume", "{checkpoint}").confirmed
+    assert cause["summary"].endswith("torch.load refuses what the job saved")
+    logs = {path.name: path.read_text() for path in (project.folder / ".samerun/last").glob("resume*.log")}
+    assert [name for name in logs if "UnpicklingError" in logs[name]] == ["resume-from-step-4.log"]
+    assert "resume-from-step-4.log" in cause["fix"]
+    assert len(logs) > 1

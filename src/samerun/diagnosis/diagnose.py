@@ -86,6 +86,9 @@ def _plain_to_see(bench: Bench, failing: Resume) -> Cause | None:
         summary = f"the resume from {checkpoint} fails: {failure.detail}"
         summary += f": {crash.message}" if crash and crash.message else ""
         fix = f"the whole error is in {failing.run.log.name}, among the logs"
+        if crash and crash.exception == "UnpicklingError" and "weights_only" in crash.message:
+            summary = f"the resume from {checkpoint} fails: {failure.detail}: torch.load refuses what the job saved"
+            fix = f"save only tensors and plain values, or allow the rest with torch.serialization.safe_globals; {fix}"
         return Cause(
             kind="resume-crash", where=crash.where if crash else None, confirmed=True, summary=summary, fix=fix
         )

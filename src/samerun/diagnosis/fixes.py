@@ -29,7 +29,7 @@ _WHAT_HAPPENED = {
 }
 _FIX_BY_MANNER = {
     "overwritten": "restore it after {spoiled_at}, or keep that line from changing it",
-    "saved-early": "move the save{save} to after the line that updates it",
+    "saved-early": "move the save{save} to after the line that updates it, and see that it is saved and restored",
     "lost-precision": "save it at full precision{save}, and make sure that loading does not cast it",
     "wrong-parameter": "give the optimizer its parameters in the order that they had when it was saved{load}",
 }

@@ -110,7 +110,9 @@ def without_clocks(bench: Bench, control: Run, first: Resume) -> Resume:
     return first
 
 
-def until_killed(bench: Bench, control: Run, candidate: Candidate, point: Point, offered: list[Point]) -> Resume:
+def until_killed(
+    bench: Bench, control: Run, candidate: Candidate, point: Point, offered: list[Point], name: str | None = None
+) -> Resume:
     """A resume that is killed in mid-step: the first after its own next save, if it has one to make."""
     lead = control.trace.lead
     following = [later for later in offered if later.index > point.index]
@@ -125,7 +127,7 @@ def until_killed(bench: Bench, control: Run, candidate: Candidate, point: Point,
         has_failed = going.failure is not None and bool(going.run.trace.lead.updates)
         return has_failed or any(candidate.found_in(bench, save) for save in saves)
 
-    return without_clocks(bench, control, resume(bench, control, point, limit, kill_when=is_due))
+    return without_clocks(bench, control, resume(bench, control, point, limit, name=name, kill_when=is_due))
 
 
 def after_kill(bench: Bench, control: Run, candidate: Candidate, killed: Resume) -> Point:
@@ -152,7 +154,9 @@ def find_checkpoint(bench: Bench, control: Run) -> Tour:
         # Unless the job is told which file to load, only a later save can change what it finds.
         if not by_name and any(tour.resumes[0].point.index >= point.index for tour in failed):
             continue
-        tour = Tour(control, candidate, offered, [until_killed(bench, control, candidate, point, offered)])
+        # Under its own name, or its log would replace that of the likeliest, which may yet be blamed.
+        name = f"resume from step {point.step} of candidate {len(failed) + 1}" if failed else None
+        tour = Tour(control, candidate, offered, [until_killed(bench, control, candidate, point, offered, name)])
         if tour.resumes[0].took_checkpoint:
             tour.passed_over = [other.resumes[0].point.checkpoint for other in failed if by_name]
             return tour
