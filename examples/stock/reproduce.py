@@ -103,8 +103,8 @@ def dcp_ranks(job):
     job.resume("a bit flipped", flip_in_archive, "checkpoint/__0_0.distcp")
     job.killed("rename,renameat,renameat2", "checkpoint/.metadata.tmp", when=2)
     print(f"  killed before a rename, it has: {sorted(path.name for path in job.out.glob('checkpoint/*'))}")
-    job.killed("openat", "checkpoint/.metadata.tmp", when=2)
-    job.resume("killed once the shards are written")
+    job.killed("write,writev", "checkpoint/__1_0.distcp", when=20)
+    job.resume("killed while rank 1 writes")
 
 
 if __name__ == "__main__":

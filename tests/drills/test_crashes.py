@@ -147,7 +147,7 @@ def test_where_tracing_is_forbidden_the_verdict_is_inconclusive_and_says_what_is
     # A process may have only one listener, so under another tracer there can be none for samerun.
     outer = """
         import subprocess, sys
-        from samerun.jobs.seccomp import Tracer
+        from samerun.jobs.tracer import Tracer
         with Tracer() as tracer:
             sys.exit(subprocess.run(sys.argv[1:], preexec_fn=tracer.attach).returncode)
     """

@@ -51,6 +51,10 @@ _CAUSES = {
         "the save that {0} begins does not end within the grace period, and spoils the checkpoint",
         f"{_ATOMIC}, so that a late save costs only steps",
     ),
+    "rank-lost": (
+        "after {0} is lost, the job does not go on as the same run",
+        "have every rank load the newest complete checkpoint each time that it starts, also on an elastic restart",
+    ),
     "damage-unnoticed": ("damage to {0} is loaded without an error", _VERIFY),
     "starts-over": (
         "when {0} is damaged or gone, the job starts over, and may overwrite what was left",

@@ -6,7 +6,6 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 
 from samerun.drills import moments
-from samerun.drills.calls import Call, path_of
 from samerun.drills.causes import Cause
 from samerun.drills.disk import Crash, Disk
 from samerun.drills.ground import Ground
@@ -14,8 +13,9 @@ from samerun.drills.journal import Recorded
 from samerun.drills.live import Interruption
 from samerun.drills.oracle import Judged, State
 from samerun.drills.tally import REAL, Case, Skip, Tally, Trial
-from samerun.jobs.seccomp import HOLD
+from samerun.jobs.calls import Call
 from samerun.jobs.snapshots import Snapshot
+from samerun.jobs.tracer import HOLD
 from samerun.text import counted
 
 PASSES_CONFIRMED = 2
@@ -132,7 +132,7 @@ class Crashes:
 def _tear(ground: Ground, call: Call) -> None:
     """Write as much as the kernel might have when the kill came."""
     assert call.read
-    with open(path_of(ground.bench.workspace, call.name), "r+b") as file:
+    with open(ground.bench.workspace.places.path_of(call.name), "r+b") as file:
         file.seek(call.offset)
         for block in call.read():
             file.write(block[: max(0, call.offset + call.torn_size - file.tell())])

@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from samerun.drills import checksums, edits
-from samerun.drills.calls import is_log
 from samerun.drills.causes import Cause
 from samerun.drills.oracle import State
 from samerun.drills.tally import Case, Skip, Tally, Trial
+from samerun.jobs.calls import is_log
 from samerun.jobs.snapshots import Snapshot
 from samerun.probe.naming import family as kind_of
 from samerun.trials.leftovers import CHECKPOINT_SUFFIXES

@@ -9,8 +9,8 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import BinaryIO, Literal
 
-from samerun.drills.calls import BLOCK, TEMPORARY, Call, is_log
 from samerun.drills.journal import Journal
+from samerun.jobs.calls import BLOCK, TEMPORARY, Call, is_log
 from samerun.jobs.snapshots import Entry, Snapshot, Tree
 
 COPY_UP = ".samerun-"

@@ -5,7 +5,6 @@ import functools
 import os
 import re
 
-from samerun.drills.calls import Call
 from samerun.drills.causes import Cause
 from samerun.drills.crashes import cause_of, doing
 from samerun.drills.disk import Crash
@@ -13,6 +12,7 @@ from samerun.drills.journal import Recorded
 from samerun.drills.live import Interruption
 from samerun.drills.oracle import Judged
 from samerun.drills.tally import Case, Skip, Tally, Trial
+from samerun.jobs.calls import Call
 
 _COMPLAINT = re.compile(rb"errno|no space|input/output|error|fail|exception|could not|cannot|unable|warn", re.I)
 

@@ -17,7 +17,8 @@ from samerun.drills.settings import DrillSettings
 from samerun.drills.tally import Case, Skip, Tally, Trial
 from samerun.drills.workers import NOT_APPLICABLE, Workers
 from samerun.errors import SamerunError
-from samerun.jobs import logs, seccomp
+from samerun.jobs import logs
+from samerun.jobs import tracer as tracing
 from samerun.jobs.job import Job
 from samerun.jobs.workspace import Workspace
 from samerun.settings import Settings
@@ -27,9 +28,9 @@ NEED_TRACING = ("kill-in-save", "power-loss", "disk-full")
 
 
 def run_drill(job: Job, settings: DrillSettings, progress: Progress) -> DrillResult:
-    started, obstacle = time.monotonic(), seccomp.obstacle()
+    started, obstacle = time.monotonic(), tracing.obstacle()
     limits = Settings(steps=settings.steps, timeout=settings.timeout, fork=settings.fork)
-    with contextlib.nullcontext() if obstacle else seccomp.Tracer() as tracer, Workspace(job) as workspace:
+    with contextlib.nullcontext() if obstacle else tracing.Tracer() as tracer, Workspace(job) as workspace:
         workspace.trace = tracer.attach if tracer else None
         try:
             result = _drill(Ground.prepare(Bench(workspace, limits, progress), settings, tracer), obstacle)

@@ -3,20 +3,22 @@
 import contextlib
 import dataclasses
 import re
+import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from samerun.drills.calls import Call, decode
 from samerun.drills.disk import Disk
 from samerun.drills.journal import Recorded, Recorder
 from samerun.drills.settings import DrillSettings
 from samerun.gate.alignment import Alignment
+from samerun.jobs.calls import Call, decode
 from samerun.jobs.run import Decision, Run
 from samerun.jobs.saves import Save
-from samerun.jobs.seccomp import GO_ON, Tracer
 from samerun.jobs.snapshots import Snapshot
+from samerun.jobs.tracer import GO_ON, Tracer
+from samerun.probe.hosts import local_pid
 from samerun.probe.naming import family
 from samerun.probe.plan import Plan
 from samerun.trials.bench import Bench
@@ -172,11 +174,17 @@ def _tracing(bench: Bench, tracer: Tracer | None, handler: Callable[[Call], int 
     if tracer is None:
         yield
         return
-    tracer.handler = lambda raw: ((call := decode(bench.workspace, raw)) and handler(call)) or GO_ON
+    places, cluster, one_at_a_time = bench.workspace.places, bench.workspace.processes, threading.Lock()
+
+    def answer(call: Call | None) -> int:
+        with one_at_a_time:
+            return (call and handler(call)) or GO_ON
+
+    tracer.handler, cluster.on_call = lambda raw: answer(decode(places, raw)), answer
     try:
         yield
     finally:
-        tracer.handler = None
+        tracer.handler = cluster.on_call = None
     if tracer.error:
         raise tracer.error
 
@@ -187,9 +195,9 @@ def peak_memory(pid: int) -> int:
 
 
 def status_of(pid: int) -> dict[str, str]:
-    """What Linux says of a process. Empty once it is gone."""
+    """What Linux says of a process. Empty once it is gone, or if it is on another host."""
     with contextlib.suppress(OSError):
-        return dict(re.findall(r"(\w+):\s*(\w+)", Path(f"/proc/{pid}/status").read_text(errors="replace")))
+        return dict(re.findall(r"(\w+):\s*(\w+)", Path(f"/proc/{local_pid(pid)}/status").read_text(errors="replace")))
     return {}
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from samerun.drills.calls import Call
+from samerun.jobs.calls import Call
 from samerun.jobs.run import Run
 from samerun.jobs.saves import Save
 from samerun.jobs.snapshots import Snapshot, Tree

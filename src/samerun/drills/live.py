@@ -4,11 +4,11 @@ import dataclasses
 from collections import Counter
 from collections.abc import Callable
 
-from samerun.drills.calls import Call
 from samerun.drills.disk import Effect
 from samerun.drills.journal import Recorded
 from samerun.drills.oracle import State
 from samerun.drills.tally import Tally
+from samerun.jobs.calls import Call
 from samerun.jobs.run import Decision, Run
 
 

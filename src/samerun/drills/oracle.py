@@ -120,6 +120,21 @@ class Oracle:
             return self._against_clean_resume(made, state)
         return Judged("silent", _told(failure)) if failure else Judged("recovered", None, step)
 
+    def judge_restart(self, run: Run, point: Point) -> Judged:
+        """The ranks that a launcher started anew within one run, against the clean resume of what they should load."""
+        clean, restarted = self.ground.clean(point), Resume(point, point.index)
+        restarted.run, restarted.alignment = dataclasses.replace(run, saves=[]), clean.alignment
+        oracle = "its clean resume, in the ranks that its launcher restarted"
+        if self._is_seeded and agree(_first_pass(restarted), self.control.trace.lead.passes[0], "parameters"):
+            return Judged("lost", "it started over", 0, oracle, run)
+        if differences := self._steady(self._differences(clean, restarted)):
+            return Judged("silent", _told(differences[0], point.step), None, oracle, run)
+        return Judged("recovered", None, point.step, oracle, run)
+
+    def _steady(self, differences: list[Mismatch], is_weak: bool = False) -> list[Mismatch]:
+        checks = IMMUNE_TO_NOISE - self.unsteady
+        return [found for found in differences if found.check in checks or not (is_weak or self.unsteady)]
+
     def stoppage(self, run: Run) -> str | None:
         if run.ending == "hung":
             return f"it took no step for {self.ground.bench.settings.timeout:.0f} s"
@@ -151,9 +166,8 @@ class Oracle:
         alike = (c for c in self.cleans if c.point.index <= state.newest and c.run.trace.lead.passes)
         if clean := next((c for c in alike if agree(_first_pass(c), first, "parameters")), None):
             differences = self._differences(clean, made)
-            if is_weak := bool(self.unsteady or (differences and state.left_by and self._fresh_start.failure)):
-                differences = [found for found in differences if found.check in IMMUNE_TO_NOISE - self.unsteady]
-            if differences:
+            is_weak = bool(self.unsteady or (differences and state.left_by and self._fresh_start.failure))
+            if differences := self._steady(differences, is_weak):
                 return Judged("silent", _told(differences[0], clean.point.step))
             oracle = "the restored state of its clean resume" if is_weak else "its clean resume"
             return Judged("recovered", None, clean.point.step, oracle)
@@ -193,4 +207,6 @@ def _weights(one: Pass) -> set[int]:
 
 
 def _told(mismatch: Mismatch, steps_before: int = 0) -> str:
-    return f"first to differ, at step {mismatch.step + steps_before}: {mismatch}"
+    return f"first to differ, at step {mismatch.step + steps_before}: {mismatch}" + f" on rank {mismatch.rank}" * bool(
+        mismatch.rank
+    )

@@ -1,14 +1,11 @@
 """`preempt`: a signal, and SIGKILL once the grace period is over."""
 
-import contextlib
 import dataclasses
 import math
-import os
 import signal
 import time
 from collections.abc import Callable
 
-from samerun.drills.calls import Call
 from samerun.drills.causes import Cause
 from samerun.drills.crashes import cause_of
 from samerun.drills.disk import Crash
@@ -17,8 +14,10 @@ from samerun.drills.journal import Recorded
 from samerun.drills.live import Interruption
 from samerun.drills.oracle import State
 from samerun.drills.tally import Case, Skip, Tally, Trial
+from samerun.jobs.calls import Call
 from samerun.jobs.run import Decision, Run
 from samerun.jobs.snapshots import Snapshot
+from samerun.probe.hosts import PID_BITS
 from samerun.trials.control import STEPS_AFTER_SAVE
 from samerun.trials.points import Point
 
@@ -49,7 +48,40 @@ class Preemption:
             if recorded.save.index <= self.last:
                 what = f"{sent}, in the midst of a save"
                 found.append(Case("preempt", "in-save", what, self._in_save(recorded), real=True))
+        trainers = {rank: process.hello.pid for rank, process in ground.control.trace.ranks.items() if process.hello}
+        if len(trainers) > 1:
+            what = f"SIGKILL without notice for rank {max(trainers)}"
+            found.append(Case("preempt", "rank", f"{what} alone", lambda name: self._lose(name, False), real=True))
+        if len({pid >> PID_BITS for pid in trainers.values()}) > 1 and trainers[max(trainers)] >> PID_BITS:
+            found.append(
+                Case("preempt", "node", f"{what} and its host", lambda name: self._lose(name, True), real=True)
+            )
         return found
+
+    def _lose(self, name: str, whole_host: bool) -> Trial:
+        """A launcher that starts its ranks again is judged on those. Otherwise the whole job is started again."""
+        ground, point, workspace = self.ground, self.ground.points[0], self.ground.bench.workspace
+        at, first = ground.aligned(point).skipped, set[int]()
+
+        def has_restarted(run: Run) -> bool:
+            return bool(first) and first.isdisjoint(p.hello.pid for p in run.trace.ranks.values() if p.hello)
+
+        def decide(run: Run) -> Decision:
+            if not first and run.index == at:
+                first.update(pids := [p.hello.pid for p in run.trace.ranks.values() if p.hello])
+                if whole_host:
+                    workspace.processes.kill_host(pids[-1] >> PID_BITS, workspace.server_pids())
+                else:
+                    workspace.processes.signal(signal.SIGKILL, workspace.server_pids(), pids[-1:])
+            is_done = has_restarted(run) and min(p.steps for p in run.trace.ranks.values()) >= STEPS_AFTER_SAVE
+            return "kill" if is_done else "go"
+
+        ground.kills += 1
+        run = ground.run(f"{name} killed", point.snapshot, point, decide)
+        cause = Cause("rank-lost", "a host" if whole_host else "a rank", ground.line_reading(point.checkpoint))
+        if has_restarted(run):
+            return Trial(self.tally.oracle.judge_restart(run, point), run.files, lambda: cause)
+        return self.tally.judge(name, self._left(run, point), lambda: cause)
 
     def _is_overdue(self, _: Run | None = None) -> bool:
         return time.monotonic() > self.sent_at + self.notice.grace
@@ -62,11 +94,8 @@ class Preemption:
         workspace, number = self.ground.bench.workspace, getattr(signal, self.notice.signal)
         trainers = {process.hello.pid: status_of(process.hello.pid) for process in run.trace.trainers if process.hello}
         self.is_caught = any(int(status.get("SigCgt", "0"), 16) >> number - 1 & 1 for status in trainers.values())
-        everyone = [process.pid for process in workspace.processes.alive(spared=workspace.server_pids())]
         self.sent_at = time.monotonic()
-        for pid in everyone if self.notice.to_every_process else [run.pid]:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, number)
+        workspace.processes.signal(number, workspace.server_pids(), None if self.notice.to_every_process else [run.pid])
         deadline = self.sent_at + min(DELIVERY_SECONDS, self.notice.grace)
         while time.monotonic() < deadline and any(_sleeps_on(pid, status) for pid, status in trainers.items()):
             time.sleep(0.002)
@@ -153,6 +182,6 @@ class Preemption:
 
 
 def _sleeps_on(pid: int, earlier: dict[str, str]) -> bool:
-    """A paused process wakes only for a signal."""
+    """A paused process wakes only for a signal. One on another host cannot be watched, and gets all the time."""
     now, wakings = status_of(pid), "voluntary_ctxt_switches"
-    return now.get("State", "Z") != "Z" and now.get(wakings) == earlier.get(wakings)
+    return not earlier or (now.get("State", "Z") != "Z" and now.get(wakings) == earlier.get(wakings))

@@ -14,6 +14,7 @@ from samerun.gate.alignment import agree
 from samerun.jobs.run import Decision, Run
 from samerun.jobs.trace import Process
 from samerun.probe.events import Spent
+from samerun.probe.hosts import local_pid
 
 STAGES = (
     "process start",
@@ -56,10 +57,11 @@ def measure(ground: Ground) -> tuple[Run, Recovery | None]:
     ends = {rank: s.end for rank, p in run.trace.ranks.items() for s in p.all(Spent) if s.stage == "first step"}
     if not ends or not _is_validated(run, clean.run, first, exactly=clean.failure is None):
         return run, None
+    launched = time.time() - (time.monotonic() - run.started)
     slowest = max(ends, key=lambda rank: _began(run.trace.ranks[rank], "first step"))
     recovery = Recovery(
-        seconds=round(ends[slowest] - run.started, 3),
-        stages=critical_path(run.trace.ranks[slowest].all(Spent), run.started, ends[slowest]),
+        seconds=round(ends[slowest] - launched, 3),
+        stages=critical_path(run.trace.ranks[slowest].all(Spent), launched, ends[slowest]),
         rank=slowest,
         loading_bytes=memory[0] or None,
         steady_bytes=memory[-1] if memory[1:] and memory[-1] else None,
@@ -76,7 +78,7 @@ def _take_peak(process: Process) -> int:
     assert process.hello
     peak = peak_memory(process.hello.pid)
     with contextlib.suppress(OSError):
-        Path(f"/proc/{process.hello.pid}/clear_refs").write_text("5")
+        Path(f"/proc/{local_pid(process.hello.pid)}/clear_refs").write_text("5")
     return peak
 
 

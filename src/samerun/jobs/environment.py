@@ -2,6 +2,7 @@
 
 import getpass
 import os
+import shlex
 import tempfile
 from pathlib import Path
 
@@ -50,6 +51,15 @@ def for_trials(temporary: str) -> dict[str, str]:
         "GIT_OPTIONAL_LOCKS": "0",
         "PYTHONUNBUFFERED": "1",
     }
+
+
+def write_entry(script: Path, folder: Path, environment: dict[str, str]) -> None:
+    """For a launcher such as ssh, which takes neither the folder nor the environment along."""
+    changed = [f"{name}={value}" for name, value in environment.items() if os.environ.get(name) != value]
+    script.write_bytes(
+        os.fsencode(f'#!/bin/sh\ncd {shlex.quote(str(folder))} && exec env {shlex.join(changed)} "$@"\n')
+    )
+    script.chmod(0o700)
 
 
 def caches() -> list[str]:

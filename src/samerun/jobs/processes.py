@@ -7,7 +7,7 @@ from collections.abc import Collection
 
 import psutil
 
-from samerun.probe import SCRATCH_VARIABLE
+from samerun.probe import SCRATCH_VARIABLE, hosts
 
 KILL_SECONDS = 30
 
@@ -21,7 +21,7 @@ class Processes:
         self._ours: dict[int, psutil.Process] = {}
 
     def alive(self, spared: Collection[int] = ()) -> list[psutil.Process]:
-        pids = set(psutil.pids())
+        pids, spared = set(psutil.pids()), {hosts.local_pid(identity) or 0 for identity in spared}
         self._strangers &= pids
         self._ours = {pid: process for pid, process in self._ours.items() if process.is_running()}
         for pid in sorted(pids - self._strangers - self._ours.keys()):

@@ -143,8 +143,10 @@ class _Supervisor:
                 heard_at = time.monotonic()
                 if ready is listener:
                     self.connected.append(sockets.enter_context(listener.accept()[0]))
+                    self.gone = max(0, self.gone - 1)  # A launcher has started a rank again.
                 elif isinstance(ready, socket.socket):
                     self._hear(ready)
+            self.workspace.processes.welcome()
             if self.order.must_die(run):
                 run.ending = "interrupted"
             elif self.paused and self._all_are_here():

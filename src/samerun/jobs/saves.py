@@ -2,22 +2,18 @@
 
 import fnmatch
 import os
-import re
 import time
 from dataclasses import dataclass
 
 from samerun.jobs.snapshots import Snapshot
 from samerun.jobs.trace import Trace
 from samerun.jobs.workspace import Workspace
+from samerun.probe.naming import is_bystander
 
 QUIET_SECONDS = 0.08
 STALLED_SECONDS = 3.0
 CHEAP_SCAN_SECONDS = 0.001
 SCAN_SHARE = 0.03
-
-_BYSTANDER = re.compile(
-    r"\.(log|out|err|txt|md|jsonl|csv|tsv|html|png|jpe?g|gif|svg|pdf|wav|mp[34]|lock)$|tfevents|(^|/)wandb/"
-)
 
 
 @dataclass
@@ -32,11 +28,6 @@ class Save:
     @property
     def size(self) -> int:
         return sum(self.snapshot[name].size for name in self.changed)
-
-
-def is_bystander(name: str) -> bool:
-    """A log or a picture: snapshotted along with a save, but no save by itself."""
-    return _BYSTANDER.search(name) is not None
 
 
 class SaveWatch:

@@ -16,10 +16,11 @@ import psutil
 
 from samerun.errors import SamerunError
 from samerun.jobs import confine, environment, janitor, mirror
+from samerun.jobs.calls import Places
+from samerun.jobs.cluster import Cluster
 from samerun.jobs.job import Job, filled, placeholders
-from samerun.jobs.processes import Processes
 from samerun.jobs.snapshots import Tree
-from samerun.probe import RUN_VARIABLE, SCRATCH_VARIABLE
+from samerun.probe import ENTER_VARIABLE, HOME_VARIABLE, RUN_VARIABLE, SCRATCH_VARIABLE, hosts
 from samerun.probe.plan import Plan
 
 CONFIG_SUFFIXES = (".yaml", ".yml", ".json", ".jsonnet", ".toml", ".ini", ".cfg", ".conf", ".gin", ".env", ".args")
@@ -35,7 +36,7 @@ class Workspace:
         self.scratch = Path(tempfile.gettempdir()).resolve() / f"samerun-{os.urandom(5).hex()}"
         self.short = janitor.short_name(str(self.scratch))
         self.files = self.scratch / "files"
-        self.logs, self.temporary = self.scratch / "logs", self.scratch / "tmp"
+        self.logs = self.scratch / "logs"
         self.root, self.dir = self.files / "root", self.files / "dir"
         self.folder = mirror.stand_in(self.root, self.origin)
         self.hidden: set[Path] = set()
@@ -49,14 +50,14 @@ class Workspace:
 
     def __enter__(self) -> Self:
         self._janitor = janitor.Janitor()
-        self.processes = Processes(self.short, strangers=psutil.pids())
+        self.processes = Cluster(self.short, strangers=psutil.pids())
         confine.adopt_orphans(True)
         try:
             self._janitor.own(str(self.scratch))
             self.scratch.mkdir(mode=0o700)
             if self.short != str(self.scratch):
                 self._link(Path(self.short), self.scratch)
-            for name in ("logs", "runs", "tmp"):
+            for name in ("hosts", "logs", "runs", "tmp"):
                 (self.scratch / name).mkdir()
             self._caches = environment.caches()
             for output in self.job.outputs:
@@ -146,10 +147,9 @@ class Workspace:
         """What a path under `root` stands in for."""
         return Path(self.origin.anchor) / path.relative_to(self.root)
 
-    def unaliased(self, path: str) -> str:
-        """A path as the job sees it, where a mount of its own may cover a real folder."""
-        real = next((real for real in self._mounts if f"{path}/".startswith(f"{real}/")), None)
-        return path if real is None else f"{self.root}{path}"
+    @property
+    def places(self) -> Places:
+        return Places(self.scratch, tuple(self._mounts))
 
     def name_of(self, path: str) -> str:
         """The name in the tree of a path that the job used."""
@@ -188,17 +188,24 @@ class Workspace:
     ) -> subprocess.Popen[bytes]:
         aliases = {str(real): str(mirror.stand_in(self.root, real)) for real in (*self._mounts, *self._diverted)}
         writable = [str(self.files), str(self.scratch), *self._caches, *map(str, self._mounts)]
-        plan = msgspec.structs.replace(plan, writable=writable, origin=str(self.origin), aliases=aliases)
+        plan = msgspec.structs.replace(
+            plan, writable=writable, origin=str(self.origin), aliases=aliases, traced=bool(self.trace)
+        )
         (run / "plan").write_bytes(msgspec.msgpack.encode(plan))
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("SAMERUN_")}
         inherited["PYTHONPATH"] = self._rehomed(inherited.get("PYTHONPATH", ""))
         own = {SCRATCH_VARIABLE: self.short, RUN_VARIABLE: str(run), "PWD": str(self.folder), **variables}
+        own[HOME_VARIABLE] = f"{hosts.host_of()}:{os.getpid()}:{self.scratch}"
+        own[ENTER_VARIABLE] = str(run.resolve() / "enter")
+        settled = environment.with_probe(inherited) | environment.for_trials(f"{self.short}/tmp") | own
+        environment.write_entry(Path(own[ENTER_VARIABLE]), self.folder, settled)
+        self.processes.pause_address = str(run / "pause")
         command = [filled(self._rehomed(word), values | {"dir": str(self.dir)}) for word in words]
         with open(log, "wb") as output, _explained(words[0]):
             return subprocess.Popen(
                 command,
                 cwd=self.folder,
-                env=environment.with_probe(inherited) | environment.for_trials(f"{self.short}/tmp") | own,
+                env=settled,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,

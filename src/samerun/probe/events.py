@@ -182,7 +182,7 @@ class Watched(Event):
 
 
 class Spent(Event):
-    """A stretch of a recovery, by the monotonic clock."""
+    """A stretch of a recovery, by the clock on the wall, which hosts share."""
 
     stage: str
     start: float

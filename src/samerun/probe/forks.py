@@ -9,8 +9,9 @@ import _socket
 import marshal
 import os
 import sys
+import zlib
 
-from samerun.probe import SCRATCH_VARIABLE
+from samerun.probe import SCRATCH_VARIABLE, hosts
 
 STREAMS = (0, 1, 2)
 FORWARDED = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
@@ -25,9 +26,7 @@ def server_address() -> str | None:
     """Where the server for this very program and rank listens, if it is one that can have a server."""
     if sys.argv[0] in ("", "-", "-c") or sys.platform != "linux":
         return None
-    import zlib
-
-    role = [*interpreter_words(), os.getcwd(), os.environ.get("RANK", ""), os.environ.get("LOCAL_RANK", "")]
+    role = [*interpreter_words(), hosts.away, os.getcwd(), os.environ.get("RANK", ""), os.environ.get("LOCAL_RANK", "")]
     return os.path.join(os.environ[SCRATCH_VARIABLE], "servers", f"{zlib.crc32(ascii(role).encode()):08x}")
 
 

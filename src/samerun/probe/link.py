@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from samerun.probe import RUN_VARIABLE, files, stack
+from samerun.probe import RUN_VARIABLE, files, hosts, stack
 from samerun.probe.events import GO, Crash, Event, FileUse, Hello, Names, Note, Pass, Update
 from samerun.probe.plan import Plan
 
@@ -59,7 +59,7 @@ class Link:
         if self.muted and not even_if_muted and type(event) in (Hello, Pass, Update):
             return
         if self._file is None:
-            self._file = self._open_trace(os.getpid())
+            self._file = self._open_trace(hosts.own_id())
         payload = msgspec.msgpack.encode(event)
         os.write(self._file, len(payload).to_bytes(4) + payload)
 
@@ -80,11 +80,15 @@ class Link:
         if self.muted and not even_if_muted:
             return
         self.passes, self.wrote = self.passes + 1, False
-        if self._socket is None:
+        if self._socket is None and hosts.away:
+            self._socket = hosts.connect(hosts.PAUSE)
+        elif self._socket is None:
             self._socket = socket.socket(socket.AF_UNIX)
             self._socket.settimeout(None)
             self._socket.connect(os.path.join(self._folder, "pause"))
         while True:
+            if hosts.away and self._file is not None:  # Closing is what sends it to a network file system.
+                os.close(os.dup(self._file))
             self._socket.send(os.getpid().to_bytes(4))
             answer = self._socket.recv(1)
             if answer == GO:

@@ -1,9 +1,17 @@
-"""Tell which files are versions of one thing."""
+"""Tell by their names which files are versions of one thing, and which are only logs."""
 
 import re
 
 _VARYING = re.compile(r"(?<![0-9a-z])[0-9a-f]{6,}(?![0-9a-z])|\d+")
 _RUNS = re.compile(r"#(?:[-_.:T]#)+")
+_BYSTANDER = re.compile(
+    r"\.(log|out|err|txt|md|jsonl|csv|tsv|html|png|jpe?g|gif|svg|pdf|wav|mp[34]|lock)$|tfevents|(^|/)wandb/"
+)
+
+
+def is_bystander(name: str) -> bool:
+    """A log or a picture: snapshotted along with a save, but no save by itself."""
+    return _BYSTANDER.search(name) is not None
 
 
 def family(name: str) -> str:

@@ -105,6 +105,7 @@ class Plan(Struct):
     deterministic: bool = False
     sample_weights: bool = False
     survey_first: bool = False
+    traced: bool = False
     samples: Sampling | None = None
     drill: Drill | None = None
     experiment: Scout | Donate | Receive | None = None

@@ -10,7 +10,7 @@ import uuid
 from collections.abc import Callable
 from typing import Any
 
-from samerun.probe import files, imports
+from samerun.probe import files, hosts, imports
 from samerun.probe.events import Hello, LedgerCall, LedgerVerb
 from samerun.probe.link import link
 
@@ -72,7 +72,7 @@ class _Ledger:
             if not self._world_size:
                 rank, self._world_size = _rank_and_world_size()
                 link.share_trace(rank)
-                link.emit(Hello(self._pid, rank, self._world_size, None, 0), even_if_muted=True)
+                link.emit(Hello(hosts.own_id(), rank, self._world_size, None, 0), even_if_muted=True)
             link.trainer = threading.get_ident()
             before, self._trained_at = self._trained_at, self._emit("trained", ids, version)
             in_burst = self._trained_at - before < BURST_NANOSECONDS and not link.wrote and self._world_size == 1

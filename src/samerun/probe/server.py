@@ -15,13 +15,12 @@ import os
 import select
 import signal
 import socket
-import subprocess
 import sys
 import threading
 from importlib.machinery import ModuleSpec
 from typing import IO
 
-from samerun.probe import FORK_VARIABLE, SCRATCH_VARIABLE, forks, imports
+from samerun.probe import FORK_VARIABLE, SCRATCH_VARIABLE, forks, hosts, imports
 
 # Slow to import, and known to read nothing but the environment as they are imported.
 PRELOADED = frozenset(
@@ -84,7 +83,7 @@ def lead() -> None:
         if spec.name in ("torch", "jax"):
             with contextlib.suppress(FileExistsError):
                 log = open(f"{address}.imports", "x")  # noqa: SIM115
-                _spawn(words, folder, start | {FORK_VARIABLE: "serve"})
+                hosts.spawn_orphan(words, folder, start | {FORK_VARIABLE: "serve"})
         if log:
             log.writelines(backlog)
             log.flush()
@@ -94,18 +93,12 @@ def lead() -> None:
     atexit.register(_abandon_libraries)
 
 
-def _spawn(words: list[str], folder: str, environment: Environment) -> None:
-    # The shell exits at once, so the server is no child of the job.
-    script = 'cd "$0" && { "$@" </dev/null >/dev/null 2>&1 & }'
-    subprocess.run(["/bin/sh", "-c", script, folder, *words], env=environment, start_new_session=True)
-
-
 def serve() -> None:
     """Returns only in a forked child, which then is the job's process."""
     try:
         address = str(forks.server_address())
         with open(f"{address}.pid", "w") as file:
-            file.write(str(os.getpid()))
+            file.write(str(hosts.own_id()))
         listener = socket.socket(socket.AF_UNIX)
         listener.bind(address)
         listener.listen()

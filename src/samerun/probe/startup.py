@@ -2,12 +2,14 @@
 
 import os
 
-from samerun.probe import FORK_VARIABLE, REPAIR_VARIABLE, RUN_VARIABLE, forks
+from samerun.probe import FORK_VARIABLE, HOME_VARIABLE, REPAIR_VARIABLE, RUN_VARIABLE, forks, hosts
 
 _STEP_SOURCES = ("torch", "samerun.adapt")
 
 
 def start() -> None:
+    if HOME_VARIABLE in os.environ:
+        hosts.settle()
     forking = os.environ.get(FORK_VARIABLE)
     if forking == "use":
         forks.hand_over()
@@ -29,6 +31,8 @@ def start() -> None:
         elif forking == "serve":
             server.serve()
         link.open()
+        if hosts.away:
+            hosts.join(link.plan.traced)
         files.listeners.append(link.note_file)
         if link.plan.samples:
             from samerun.probe import samples

@@ -51,12 +51,12 @@ class _Stopwatch(hooks.Observer):
 
     def note(self, stage: str, start: float) -> None:
         if self.is_running:
-            link.emit(Spent(stage, start, time.monotonic(), threading.get_ident() != link.trainer))
+            link.emit(Spent(stage, start, time.time(), threading.get_ident() != link.trainer))
 
     def timed(self, stage: str, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         if not self.is_running or vars(self.open).get(stage):
             return original(*args, **kwargs)
-        vars(self.open)[stage], start = True, time.monotonic()
+        vars(self.open)[stage], start = True, time.time()
         try:
             return original(*args, **kwargs)
         finally:
@@ -68,14 +68,14 @@ class _Stopwatch(hooks.Observer):
     def file_used(self, action: files.Action, path: str) -> None:
         if action == "read" and not self.has_read and path in link.plan.checkpoint_files:
             self.has_read, self.step_began = True, 0.0
-            self.note("opened", time.monotonic())
+            self.note("opened", time.time())
 
     def call_begins(self, callee: object, args: list[Any], kwargs: dict[str, Any]) -> None:
         if torch.is_grad_enabled():
-            self.step_began = self.step_began or time.monotonic()
+            self.step_began = self.step_began or time.time()
 
     def backward_begins(self, losses: tuple[torch.Tensor, ...], inputs: tuple[Any, ...] | None) -> None:
-        self.step_began = self.step_began or time.monotonic()
+        self.step_began = self.step_began or time.time()
 
     def backward_ended(self) -> None:
         if not hooks.optimizers:
@@ -86,7 +86,7 @@ class _Stopwatch(hooks.Observer):
             self._stop()
 
     def _stop(self) -> None:
-        self.note("first step", self.step_began or time.monotonic())
+        self.note("first step", self.step_began or time.time())
         self.is_running = False
 
 

@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
 
-from samerun.probe import adapters, fingerprint, observing, stack
+from samerun.probe import adapters, fingerprint, hosts, observing, stack
 from samerun.probe.events import Hello, Pass, Prints
 from samerun.probe.link import link
 from samerun.probe.recording import prints
@@ -24,7 +24,7 @@ class Journal:
         framework = adapters.framework_on(on_stack) or adapters.framework_on(packages)
         size = sum(math.prod(array.shape) * array.itemsize for array in map(fingerprint.local, trained))
         link.emit(
-            Hello(os.getpid(), *observing.rank_and_world_size(), framework, size, bool(fingerprint.on_gpu(trained)))
+            Hello(hosts.own_id(), *observing.rank_and_world_size(), framework, size, bool(fingerprint.on_gpu(trained)))
         )
         if link.plan.survey_first:
             from samerun.probe.live import survey

@@ -1,5 +1,6 @@
 """What a system call is about to do to the job's files."""
 
+import functools
 import os
 import re
 import struct
@@ -8,9 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from samerun.jobs.saves import is_bystander
-from samerun.jobs.seccomp import SystemCall
-from samerun.jobs.workspace import Workspace
+from samerun.jobs.tracer import SystemCall
+from samerun.probe.naming import is_bystander
 
 PAGE, BLOCK = 4096, 1 << 20
 TEMPORARY = "$TMPDIR"
@@ -55,16 +55,28 @@ def is_log(name: str) -> bool:
     return "__pycache__" in name or (is_bystander(name) and not name.endswith(_MAY_BE_STATE))
 
 
-def path_of(workspace: Workspace, name: str) -> Path:
-    return Path(
-        name.replace(TEMPORARY, str(workspace.temporary), 1) if name.startswith(TEMPORARY) else workspace.files / name
-    )
+@dataclass(frozen=True)
+class Places:
+    scratch: Path
+    mounts: tuple[Path, ...] = ()
+    """Real folders that a mount of the job's own covers."""
+
+    @functools.cached_property
+    def roots(self) -> dict[str, str]:
+        return {f"{TEMPORARY}/": f"{self.scratch}/tmp/", "": f"{self.scratch}/files/"}
+
+    def path_of(self, name: str) -> str:
+        return next(root + name.removeprefix(start) for start, root in self.roots.items() if name.startswith(start))
+
+    def unaliased(self, path: str) -> str:
+        is_covered = any(f"{path}/".startswith(f"{real}/") for real in self.mounts)
+        return f"{self.scratch}/files/root{path}" if is_covered else path
 
 
-def decode(workspace: Workspace, call: SystemCall) -> Call | None:
+def decode(places: Places, call: SystemCall) -> Call | None:
     """None if it changes nothing in the job's tree but a log, or is bound to fail."""
     try:
-        found = _Caller(workspace, call.thread).decode(call.name, *call.arguments)
+        found = _Caller(places, call.thread).decode(call.name, *call.arguments)
     except (_Elsewhere, FileNotFoundError, ProcessLookupError):
         return None
     return None if found is None or (is_log(found.name) and is_log(found.other or found.name)) else found
@@ -75,8 +87,8 @@ class _Elsewhere(Exception):
 
 
 class _Caller:
-    def __init__(self, workspace: Workspace, thread: int) -> None:
-        self.workspace, self.proc = workspace, f"/proc/{thread}"
+    def __init__(self, places: Places, thread: int) -> None:
+        self.places, self.proc = places, f"/proc/{thread}"
 
     def decode(self, name: str, a: int, b: int, c: int, d: int, e: int, _: int) -> Call | None:
         here = _WORKING_FOLDER
@@ -177,22 +189,22 @@ class _Caller:
         path = re.sub("^/(proc/self|dev(?=/fd/|/std))", self.proc, self.text(address)).rstrip("/")
         if not path.startswith("/"):
             path = os.path.join(os.readlink(f"{self.proc}/{'cwd' if is_relative_to_cwd else f'fd/{folder}'}"), path)
-        above, name = os.path.split(self.workspace.unaliased(path))
+        above, name = os.path.split(self.places.unaliased(path))
         return os.path.realpath(os.path.join(above, name)) if follow else os.path.join(os.path.realpath(above), name)
 
     def file(self, descriptor: int) -> str:
-        return self.named(self.workspace.unaliased(os.readlink(f"{self.proc}/fd/{descriptor}")))
+        return self.named(self.places.unaliased(os.readlink(f"{self.proc}/fd/{descriptor}")))
 
     def mapped(self, address: int) -> str:
         with open(f"{self.proc}/maps", errors="surrogateescape") as maps:
             for span, *_, path in (line.rstrip("\n").split(maxsplit=5) for line in maps):
                 start, end = (int(edge, 16) for edge in span.split("-"))
                 if start <= address < end:
-                    return self.named(self.workspace.unaliased(path))
+                    return self.named(self.places.unaliased(path))
         raise _Elsewhere
 
     def named(self, path: str) -> str:
-        for root, prefix in ((f"{self.workspace.files}/", ""), (f"{self.workspace.temporary}/", f"{TEMPORARY}/")):
+        for prefix, root in self.places.roots.items():
             if path.startswith(root) and not path.endswith(" (deleted)"):
                 return prefix + path.removeprefix(root)
         raise _Elsewhere
