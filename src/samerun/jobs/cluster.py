@@ -42,18 +42,22 @@ class Cluster(Processes):
             agent.channel.send(*question)
         return [found for agent in asked for found in agent.reply()]
 
+    def _left_to_agents(self) -> list[int]:
+        """A container on this machine has an agent too, and knows its processes by other ids."""
+        away = {agent.host for agent in self._agents.values() if agent.is_alive()} - {hosts.host_of()}
+        return [process.pid for process in self.alive() if hosts.host_of(process.pid) in away] if away else []
+
     def kill(self, spared: Collection[int] = ()) -> set[int]:
-        return {*self._ask("kill", list(spared)), *super().kill(spared)}
+        return {*self._ask("kill", list(spared)), *super().kill([*spared, *self._left_to_agents()])}
 
     def kill_host(self, host: int, spared: Collection[int]) -> None:
         self._ask("kill", list(spared), host=host)
 
     def signal(self, number: int, spared: Collection[int], only: list[int] | None = None) -> None:
+        """To the processes with these ids, or else to all."""
         self._ask("signal", number, list(spared), only)
-        away = {agent.host for agent in self._agents.values()}
-        for process in self.alive(spared):
-            is_agents = hosts.host_of(process.pid) in away - {hosts.host_of()}
-            if process.pid in only if only is not None else not is_agents:
+        for process in self.alive([*spared, *([] if only else self._left_to_agents())]):
+            if only is None or process.pid in only:
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(process.pid, number)
 
