@@ -1,6 +1,6 @@
 """Time `samerun check` beside a plain run and beside its peers, where they are installed.
 
-python benchmarks/check.py [small] [peers] [overhead] [diagnosis] [traces] [repair]
+python benchmarks/check.py [small] [peers] [overhead] [diagnosis] [traces] [ranks] [repair]
 """
 
 import json
@@ -18,6 +18,7 @@ import msgspec
 from samerun.gate.alignment import Alignment
 from samerun.gate.findings import Findings
 from samerun.gate.trajectory import RankComparison
+from samerun.gate.verdict import checks_of
 from samerun.jobs.trace import Trace
 from samerun.probe import events
 
@@ -100,30 +101,33 @@ def diagnosis(folder):
     print(f"  check {checked:.0f} s; with a fault and its diagnosis {diagnosed:.0f} s, {diagnosed / checked:.2f}x")
 
 
-def traces(folder, steps=100_000, tensors=40):
+def traces(folder, steps=100_000, ranks=1, tensors=40):
     names = [f"layer{number}.weight" for number in range(tensors)]
-    with open(folder / "1.trace", "wb") as file:
-
-        def emit(event):
-            payload = msgspec.msgpack.encode(event)
-            file.write(len(payload).to_bytes(4) + payload)
-
-        emit(events.Names(0, names))
-        emit(events.Hello(1, 0, 1, None, 0))
+    for rank in range(ranks):
+        written = [events.Names(0, names), events.Hello(rank, rank, ranks, None, 0)]
         for step in range(1, steps + 1):
             prints = events.Prints(0, step.to_bytes(8) * tensors)
             state = dict.fromkeys(("batch", "loss", "parameters", "buffers", "modes", "rng"), prints)
-            emit(events.Pass(state, 1 / step, bytes(64), [], None, 0, None, []))
-            emit(events.Update(step, True, [0.1], dict.fromkeys(("held", "gradients", "optimizer"), prints)))
+            written.append(events.Pass(state, 1 / step, bytes(64), [], None, 0, None, []))
+            written.append(events.Update(step, True, [0.1], dict.fromkeys(("held", "gradients", "optimizer"), prints)))
+        payloads = map(msgspec.msgpack.encode, written)
+        (folder / f"{rank}.trace").write_bytes(b"".join(len(payload).to_bytes(4) + payload for payload in payloads))
     began = time.perf_counter()
     control, resume, findings = Trace(), Trace(), Findings()
     control.read(folder)
     resume.read(folder)
-    read = time.perf_counter()
-    comparison = RankComparison(control.lead, resume.lead, 0, Alignment(0), control.names, findings)
-    comparison.finish(True, True)
-    assert comparison.next == steps and findings.first_failure is None
-    print(f"  {steps:,} steps: both read in {read - began:.1f} s, compared in {time.perf_counter() - read:.1f} s")
+    read, resumed = time.perf_counter(), resume.ranks
+    for rank, process in control.ranks.items():
+        comparison = RankComparison(process, resumed[rank], rank, Alignment(0), control.names, findings)
+        comparison.finish(True, True)
+        assert comparison.next == steps
+    assert findings.first_failure is None and checks_of([findings], list(resumed), set())
+    compared = time.perf_counter() - read
+    print(f"  {ranks:,} x {steps:,} steps: both read in {read - began:.1f} s, compared in {compared:.1f} s")
+
+
+def ranks(folder):
+    traces(folder, steps=100, ranks=1024)
 
 
 def repair(folder):
@@ -140,7 +144,7 @@ def repair(folder):
 
 
 if __name__ == "__main__":
-    benchmarks = {run.__name__: run for run in (small, peers, overhead, diagnosis, traces, repair)}
+    benchmarks = {run.__name__: run for run in (small, peers, overhead, diagnosis, traces, ranks, repair)}
     for name in sys.argv[1:] or benchmarks:
         print(name)
         with tempfile.TemporaryDirectory() as scratch:

@@ -36,7 +36,8 @@ def per_state(folder, script):
     whole, further = seconds / len(built), sum(built) / len(built)
     print(f"  samerun: {len(built)} states in {seconds:.1f} s; {whole:.2f} s a state, {further:.2f} s each further one")
     if shutil.which("ckpt-chaos"):
-        run = f"ckpt-chaos run --modes before --jobs 1 --fail-on CONTROL_FAIL --work out --max-points {{}} -- python {script}"
+        options = "--modes before --jobs 1 --fail-on CONTROL_FAIL --work out"
+        run = f"ckpt-chaos run {options} --max-points {{}} -- python {script}"
         one, _ = timed(folder, run.format(1) + " {out}")
         several, said = timed(folder, run.format(1 + PEER_POINTS) + " {out}")
         points = int(re.search(r"(\d+) (?:crash )?points?", said)[1])
@@ -56,7 +57,7 @@ def trainer(folder):
 def disk(folder):
     """The most that the scratch folder holds, in checkpoints, with few states and with many."""
     (scratch := folder / "scratch").mkdir()
-    environment = os.environ | {"WIDTH": "1500", "TMPDIR": str(scratch)}
+    environment = os.environ | {"WIDTH": "100000", "TMPDIR": str(scratch)}
     (folder / "out").mkdir()
     subprocess.run(["python", "small.py", "out"], cwd=folder, env=environment, check=True, capture_output=True)
     size = max(path.stat().st_size for path in (folder / "out").iterdir())

@@ -10,7 +10,8 @@ from torch import nn
 
 torch.manual_seed(0)
 inputs, labels = torch.randn(10, 32, 20), torch.randint(5, (10, 32))
-model = nn.Sequential(nn.Linear(20, 64), nn.GELU(), nn.Dropout(0.1), nn.Linear(64, 5))
+width = int(os.environ.get("WIDTH", "64"))
+model = nn.Sequential(nn.Linear(20, width), nn.GELU(), nn.Dropout(0.1), nn.Linear(width, 5))
 optimizer = torch.optim.AdamW(model.parameters())
 path, start = Path(sys.argv[1], "last.pt"), 0
 if path.exists():

@@ -70,7 +70,8 @@ def test_savings_are_reported_only_for_a_job_that_passed_check(tmp_path, store, 
     job(frozen=1 << 20).train(store, [1, 2])
     (report := tmp_path / "check.json").write_text(json.dumps({"verdict": "same"}))
     assert "99." in run("savings", "--check", report)
-    for text in (json.dumps({"verdict": "diverged"}), "{}"):
+    of_another_job = json.dumps({"verdict": "same", "command": ["python", "other.py"]})
+    for text in (json.dumps({"verdict": "diverged"}), "{}", of_another_job):
         report.write_text(text)
         assert "[not-checked]" in run("savings", "--check", report, status=2)
 

@@ -4,7 +4,8 @@ import contextlib
 import functools
 import os
 import queue
-import select
+import resource
+import selectors
 import socket
 import threading
 import time
@@ -33,6 +34,8 @@ class Cluster(Processes):
         with contextlib.suppress(FileNotFoundError):
             for name in os.listdir(folder := Path(self._scratch, "hosts")):
                 if name.endswith(".up") and name not in self._agents:
+                    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]  # Each rank takes two sockets here.
+                    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
                     self._agents[name] = _Agent(self, folder / name)
 
     def _ask(self, *question: object, host: int | None = None) -> list[Any]:
@@ -73,6 +76,7 @@ class _Agent(threading.Thread):
         self.cluster, self.path, self.host = cluster, path, int(path.name.partition("-")[0], 16)
         self.channel = Channel(path, path.with_suffix(".down"))
         self._ranks: dict[int, socket.socket] = {}
+        self._selector = selectors.PollSelector()
         self._replies: queue.SimpleQueue[list[Any]] = queue.SimpleQueue()
         self.start()
 
@@ -84,9 +88,8 @@ class _Agent(threading.Thread):
 
     def run(self) -> None:
         while self.path.exists() and time.monotonic() - self.channel.heard_at < SILENT_SECONDS + self._grace:
-            ready = select.select(list(self._ranks.values()), [], [], self.channel.nap)[0]
-            for number in [number for number, rank in self._ranks.items() if rank in ready]:
-                self._release(number)
+            for ready, _ in self._selector.select(self.channel.nap):
+                self._release(ready.data)
             for verb, word in self.channel.receive():
                 self._obey(verb, word)
         for rank in self._ranks.values():
@@ -101,7 +104,11 @@ class _Agent(threading.Thread):
         with contextlib.suppress(ConnectionError):
             if answer := self._ranks[number].recv(1):
                 return self.channel.send("release", number, answer.decode())
-        return self._ranks.pop(number).close()
+        return self._drop(number)
+
+    def _drop(self, number: int) -> None:
+        self._selector.unregister(rank := self._ranks.pop(number))
+        rank.close()
 
     def _obey(self, verb: str, word: Any) -> None:
         if verb == "reply":
@@ -116,9 +123,10 @@ class _Agent(threading.Thread):
                     rank = socket.socket(socket.AF_UNIX)
                     rank.connect(self.cluster.pause_address)
                     self._ranks[word] = rank
+                    self._selector.register(rank, selectors.EVENT_READ, word)
                 self._ranks[word].send(bytes(4))
         elif word in self._ranks:
-            self._ranks.pop(word).close()
+            self._drop(word)
 
 
 def _blocks(path: Path) -> Iterator[bytes]:

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-import select
+import selectors
 import socket
 import subprocess
 import time
@@ -124,7 +124,7 @@ class _Supervisor:
     ) -> None:
         self.workspace, self.order, self.run, self.folder, self.progress = (workspace, order, run, folder, progress)
         self.saves = SaveWatch(workspace, run.trace)
-        self.connected: list[socket.socket] = []
+        self.selector = selectors.PollSelector()
         self.paused: list[socket.socket] = []
         self.paused_at = 0.0
         self.gone = 0
@@ -132,20 +132,20 @@ class _Supervisor:
 
     def follow(self, process: subprocess.Popen[bytes], listener: socket.socket, sockets: contextlib.ExitStack) -> None:
         run, heard_at = self.run, time.monotonic()
-        waited_for: list[socket.socket | int] = [listener]
+        self.selector.register(listener, selectors.EVENT_READ)
         with contextlib.suppress(AttributeError, OSError):  # Elsewhere than on Linux, its end is seen after a nap.
-            waited_for.append(ended := os.pidfd_open(process.pid))
+            self.selector.register(ended := os.pidfd_open(process.pid), selectors.EVENT_READ)
             sockets.callback(os.close, ended)
         while run.ending == "running" and process.poll() is None:
             # Each waking takes a core from the job, so a long step is disturbed less often.
             nap = min(max((time.monotonic() - heard_at) / 8, SHORTEST_NAP), LONGEST_NAP)
-            for ready in select.select([*waited_for, *self.connected], [], [], nap)[0]:
+            for ready, _ in self.selector.select(nap):
                 heard_at = time.monotonic()
-                if ready is listener:
-                    self.connected.append(sockets.enter_context(listener.accept()[0]))
+                if ready.fileobj is listener:
+                    self.selector.register(sockets.enter_context(listener.accept()[0]), selectors.EVENT_READ)
                     self.gone = max(0, self.gone - 1)  # A launcher has started a rank again.
-                elif isinstance(ready, socket.socket):
-                    self._hear(ready)
+                elif isinstance(ready.fileobj, socket.socket):
+                    self._hear(ready.fileobj)
             self.workspace.processes.welcome()
             if self.order.must_die(run):
                 run.ending = "interrupted"
@@ -160,9 +160,10 @@ class _Supervisor:
             if rank.recv(4):
                 self.paused_at = self.paused_at if self.paused else time.monotonic()
                 self.paused.append(rank)
-                self.run.trace.read(self.folder)
+                if len(self.paused) == 1:  # To learn how many ranks to wait for.
+                    self.run.trace.read(self.folder)
                 return
-        self.connected.remove(rank)
+        self.selector.unregister(rank)
         self.gone += 1
 
     def _all_are_here(self) -> bool:
@@ -178,6 +179,8 @@ class _Supervisor:
     def _meet(self) -> None:
         run = self.run
         run.last_pass_at = time.monotonic()
+        if len(self.paused) > 1:
+            run.trace.read(self.folder)
         if not run.first_pass_at:
             run.first_pass_at = run.last_pass_at
             self.note_reads()
@@ -200,8 +203,12 @@ class _Supervisor:
 
     def _await_surveys(self) -> None:
         for rank in self.paused:
-            if not select.select([rank], [], [], self.order.patience)[0]:
-                raise SamerunError("hung", "The job did not report its state in time.", "Raise --timeout.")
+            rank.settimeout(self.order.patience)
+            try:
+                with contextlib.suppress(ConnectionError):
+                    rank.recv(4)
+            except TimeoutError:
+                raise SamerunError("hung", "The job did not report its state in time.", "Raise --timeout.") from None
 
     def note_reads(self) -> None:
         workspace, run = self.workspace, self.run

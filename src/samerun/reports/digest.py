@@ -131,7 +131,7 @@ def _of_check(result: Result) -> Digest:
         "check",
         result.exit_status,
         result.verdict,
-        _after_verdict(terminal._headline(result)),
+        _after_verdict(terminal.headline(result)),
         result.command,
         None if any(finding.summary == result.reason for finding in findings) else result.reason,
         findings,
@@ -149,7 +149,7 @@ def _of_cause(cause: Cause, result: Result) -> Finding:
     if cause.where and cause.where not in lines.values():
         lines["where"] = cause.where
     facts: dict[str, str | None] = {
-        "effect": terminal._WEIGHT[cause.severity] + (f": it {cause.effect}" if cause.effect else ""),
+        "effect": terminal.WEIGHT[cause.severity] + (f": it {cause.effect}" if cause.effect else ""),
         "ranks": some(cause.ranks),
     }
     if result.diagnosis and (steps := result.diagnosis.identical_steps):
@@ -172,7 +172,7 @@ def _of_drill(result: DrillResult) -> Digest:
         "drill",
         result.exit_status,
         result.verdict,
-        _after_verdict(drill_words._headline(result)),
+        _after_verdict(drill_words.headline(result)),
         result.command,
         result.reason,
         [_of_drill_finding(finding, result) for finding in result.findings],
@@ -184,7 +184,7 @@ def _of_drill(result: DrillResult) -> Digest:
 
 def _of_drill_finding(finding: drills.Finding, result: DrillResult) -> Finding:
     failed = f"{counted(len(finding.cases), 'drill')} of {', '.join(finding.families)}: {', '.join(finding.outcomes)}"
-    first = next((drill_words._told(drill) for drill in result.drills if drill.case in finding.cases[:1]), None)
+    first = next((drill_words.told(drill) for drill in result.drills if drill.case in finding.cases[:1]), None)
     replay = _without_credentials(finding.replay, result.command)
     facts = _known({"failed": failed, "first": first, "files": finding.state, "replay": replay})
     lines = _known({"where": finding.where})

@@ -12,7 +12,7 @@ _COLOURS = {"passed": "green", "failed": "red", "inconclusive": "yellow", "unkno
 
 
 def render(result: DrillResult, every_drill: bool = False) -> str:
-    sections = [[_headline(result)], row("why", result.reason)]
+    sections = [[headline(result)], row("why", result.reason)]
     sections += [_finding(finding, result.drills) for finding in result.findings]
     sections.append([line for family in result.families for line in _family(family, result.drills, every_drill)])
     sections += [_preemption(result.drills), _recovery(result.recovery), _coverage(result.families)]
@@ -24,7 +24,7 @@ def render(result: DrillResult, every_drill: bool = False) -> str:
     return "\n\n".join("\n".join(section) for section in sections if section)
 
 
-def _headline(result: DrillResult) -> str:
+def headline(result: DrillResult) -> str:
     word = click.style(result.verdict.upper(), fg=_COLOURS[result.verdict], bold=True)
     if result.verdict == "failed":
         failed = sum(len(finding.cases) for finding in result.findings)
@@ -41,14 +41,14 @@ def _finding(finding: Finding, drills: list[Drill]) -> list[str]:
     seen = f"{counted(len(finding.cases), 'drill')} of {', '.join(finding.families)}: {', '.join(finding.outcomes)}"
     return [
         *row("cause", f"{finding.summary}{f', at {finding.where}' if finding.where else ''}  [{finding.slug}]"),
-        *row("seen", seen + ("; confirmed on a running job" if finding.confirmed else ""), f"first: {_told(first)}"),
+        *row("seen", seen + ("; confirmed on a running job" if finding.confirmed else ""), f"first: {told(first)}"),
         *row("fix", finding.fix),
         *row("files", finding.state),
         f"  {click.style('replay ', bold=True)} {printable(finding.replay)}",
     ]
 
 
-def _told(drill: Drill) -> str:
+def told(drill: Drill) -> str:
     return f"{drill.what}: {drill.outcome}" + (f" ({drill.detail})" if drill.detail else "")
 
 
@@ -60,7 +60,7 @@ def _family(family: Family, drills: list[Drill], every_drill: bool) -> list[str]
     text = family.reason or outcomes + sampled + "".join(f"; judged by {oracle}" for oracle in sorted(oracles))
     status = click.style(f"{family.status:<8}", fg=_COLOURS.get(family.status), dim=family.status == "skipped")
     lines = [f"  {status}{family.name:<18}{printable(text)}"]
-    return lines + [printable(f"            {drill.case}  {_told(drill)}") for drill in own if every_drill]
+    return lines + [printable(f"            {drill.case}  {told(drill)}") for drill in own if every_drill]
 
 
 def _preemption(drills: list[Drill]) -> list[str]:
@@ -76,12 +76,12 @@ def _preemption(drills: list[Drill]) -> list[str]:
 def _recovery(recovery: Recovery | None) -> list[str]:
     if recovery is None:
         return []
-    seen = [f"{stage.name} {_duration(stage.seconds)}" for stage in recovery.stages if stage.seconds is not None]
+    seen = [f"{stage.name} {duration(stage.seconds)}" for stage in recovery.stages if stage.seconds is not None]
     unseen = [stage.name for stage in recovery.stages if stage.seconds is None and stage.name != "other"]
-    beside = [f"{s.name} {_duration(s.overlapped_seconds)}" for s in recovery.stages if s.overlapped_seconds]
+    beside = [f"{s.name} {duration(s.overlapped_seconds)}" for s in recovery.stages if s.overlapped_seconds]
     lines = row(
         "time",
-        f"{_duration(recovery.seconds)} to the first validated update: {', '.join(seen)}",
+        f"{duration(recovery.seconds)} to the first validated update: {', '.join(seen)}",
         f"in other threads, and not added: {', '.join(beside)}" if beside else None,
         f"not seen as stages of their own: {', '.join(unseen)}" if unseen else None,
     )
@@ -89,13 +89,13 @@ def _recovery(recovery: Recovery | None) -> list[str]:
         loading, steady = (f"{size / 2**20:,.0f} MiB" for size in (recovery.loading_bytes, recovery.steady_bytes))
         lines += row("memory", f"a peak of {loading} while loading, and {steady} in training")
     if recovery.interval_seconds is not None and recovery.save_seconds is not None:
-        mtbf = f"a failure every {_duration(recovery.mtbf_seconds)}" + " (assumed; see --mtbf)" * recovery.mtbf_assumed
-        every = f"{_duration(recovery.interval_seconds)} ({counted(recovery.interval_steps or 1, 'step')})"
-        lines += row("save", f"every {every}, given {_duration(recovery.save_seconds)} a save and {mtbf}")
+        mtbf = f"a failure every {duration(recovery.mtbf_seconds)}" + " (assumed; see --mtbf)" * recovery.mtbf_assumed
+        every = f"{duration(recovery.interval_seconds)} ({counted(recovery.interval_steps or 1, 'step')})"
+        lines += row("save", f"every {every}, given {duration(recovery.save_seconds)} a save and {mtbf}")
     return lines
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
     for unit, size in (("h", 7200), ("min", 120)):
         if seconds >= size:
             return f"{seconds * 2 / size:.3g} {unit}"

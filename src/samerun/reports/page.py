@@ -39,8 +39,14 @@ def _templates(package: str) -> "jinja2.Environment":
         lstrip_blocks=True,
     )
     pages.globals |= {"Axis": Axis, "Chart": Chart, "CHECKS": CHECKS, "VERBATIM": VERBATIM, "digest_of": digest_of}
-    pages.filters |= {"counted": counted, "some": some, "size": size, "action": terminal._action, "number": _number}
-    pages.filters["duration"] = drills._duration
+    pages.filters |= {
+        "counted": counted,
+        "some": some,
+        "size": size,
+        "action": terminal.action_taken,
+        "number": _number,
+    }
+    pages.filters["duration"] = drills.duration
     return pages
 
 

@@ -14,11 +14,11 @@ from samerun.text import counted, listed, printable
 MOST_POINTS = 12
 _COLOURS = {"same": "green", "diverged": "red", "inconclusive": "yellow"}
 _STATUS_COLOURS = {"passed": "green", "failed": "red", "unknown": "yellow"}
-_WEIGHT = {"training": "harms the training", "reproducibility": "costs only reproducibility"}
+WEIGHT = {"training": "harms the training", "reproducibility": "costs only reproducibility"}
 
 
 def render(result: Result, every_check: bool = False) -> str:
-    sections = [[_headline(result)], row("why", result.reason) if result.reason else []]
+    sections = [[headline(result)], row("why", result.reason) if result.reason else []]
     if result.samples:
         sections += [row(*texts) for texts in samples.rows(result.samples)]
     elif result.first_difference:
@@ -44,7 +44,7 @@ def row(label: str, *texts: str | None) -> list[str]:
     return [f"  {click.style(f'{label if not n else chr(32):<7}', bold=True)} {line}" for n, line in enumerate(lines)]
 
 
-def _headline(result: Result) -> str:
+def headline(result: Result) -> str:
     word = click.style(result.verdict.upper(), fg=_COLOURS[result.verdict], bold=True)
     if result.samples and result.verdict != "inconclusive":
         return word + samples.headline(result)
@@ -82,7 +82,7 @@ def _cause(cause: Cause) -> list[str]:
     ]
     if not cause.confirmed:
         return row("lead", f"{cause.summary}  [{cause.kind}, not confirmed]")
-    weight = _WEIGHT[cause.severity] + (f": it {cause.effect}" if cause.effect else "")
+    weight = WEIGHT[cause.severity] + (f": it {cause.effect}" if cause.effect else "")
     return [
         *row("cause", f"{cause.summary}{ranks}  [{cause.kind}, confirmed]", "; ".join(lines), weight),
         *row("fix", cause.fix),
@@ -107,14 +107,14 @@ def _repair(result: Result) -> list[str]:
     repair = result.repair
     if repair is None:
         return []
-    actions = [_action(action) for action in repair.actions]
+    actions = [action_taken(action) for action in repair.actions]
     if not repair.verified:
         return row("repair", "NOT verified.", *actions, repair.reason)
     use = f"Keep it on with: samerun run --repair {repair.file} -- COMMAND"
     return row("repair", "VERIFIED: killed again with it on, the job passed every check.", *actions, use)
 
 
-def _action(action: Action) -> str:
+def action_taken(action: Action) -> str:
     match action:
         case RestoreState(slot):
             return f"- capture {slot} at each save, and put it back on resuming"

@@ -1,5 +1,7 @@
 """Describes a store in words and tables."""
 
+import re
+
 import msgspec
 
 from samerun.errors import SamerunError
@@ -11,6 +13,7 @@ from samerun.text import counted
 
 class CheckReport(msgspec.Struct):
     verdict: str
+    command: list[str] = []
 
 
 def _size(length: float) -> str:
@@ -61,6 +64,11 @@ def savings(store: Catalog, check_report: bytes) -> str:
     manifests = [store.manifest(found) for found in store.checkpoints()]
     if report.verdict != "same":
         raise SamerunError("not-checked", f"The job's verdict is {report.verdict}, so no saving is claimed.")
+    programs, command = {it.environment.program for it in manifests}, " ".join(report.command)
+    named = re.findall(r"[^\s/=]+\.py\b", command)  # Behind a module or a shell script, the program is not known.
+    if named and programs.isdisjoint(named):
+        problem = f"That report is of {named[0]}, and this store was written by {' and '.join(sorted(programs))}."
+        raise SamerunError("not-checked", problem)
     recurring = [it for it in manifests if it.parent and not it.rolled_back_from]
     if not recurring:
         raise SamerunError("no-such-checkpoint", "The store has no save after its first to measure.")

@@ -134,10 +134,11 @@ class _Judge:
             return False
         if not self.anywhere:
             self._judge_start(run, has_weights=agree(first, expected, "parameters"))
+        resumed = run.trace.ranks
         self.ranks = [
-            RankComparison(process, run.trace.ranks[rank], rank, alignment, self.names, self.findings)
+            RankComparison(process, resumed[rank], rank, alignment, self.names, self.findings)
             for rank, process in self.control.trace.ranks.items()
-            if rank in run.trace.ranks and not self.findings.failed("resumed")
+            if rank in resumed and not self.findings.failed("resumed")
         ]
         return True
 
