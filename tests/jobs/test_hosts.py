@@ -43,8 +43,9 @@ for node in (0, 1):
     threading.Thread(target=run, args=[node]).start()
 """
 SETUP = """
-torch.distributed.init_process_group("gloo")
-rank = torch.distributed.get_rank()
+keys, rank, ranks = next(torch.distributed.rendezvous("env://"))
+keys = torch.distributed.PrefixStore(os.environ["TORCHELASTIC_RESTART_COUNT"], keys)  # Else gloo finds old addresses.
+torch.distributed.init_process_group("gloo", store=keys, rank=rank, world_size=ranks)
 torch.manual_seed(rank)
 """
 AVERAGE = "for parameter in model.parameters(): torch.distributed.all_reduce(parameter.data); parameter.data /= 2"
@@ -71,7 +72,7 @@ def hosts(project):
                 ip(f"-n {name} {words}")
             inside = ["ip", "netns", "exec", name, "unshare", "--pid", "--kill-child", "--mount-proc"]
             words = [*inside, sys.executable, "-c", DAEMON, f"{project.temporary}/{node}"]
-            daemons.append(subprocess.Popen(words, env=environment, stdout=subprocess.PIPE))
+            daemons.append(subprocess.Popen(words, env=environment, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL))
             daemons[-1].stdout.readline()
         yield
     finally:

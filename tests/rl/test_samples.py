@@ -184,3 +184,24 @@ def test_outside_a_check_the_ledger_reads_nothing_and_imports_no_probe(project):
 def test_an_option_of_the_other_comparison_is_refused(samples, project):
     assert "--repair needs --compare bitwise" in samples("", "--repair").text
     assert "--max-lag needs --compare samples" in project.check("--max-lag", "1").text
+
+
+@pytest.mark.parametrize(("ahead", "expected"), [(0, {}), (2, {"lost": [8, 9]})])
+def test_a_background_save_that_lands_late_does_not_hide_what_it_lacks(project, ahead, expected):
+    project.write(
+        "train.py",
+        """
+        import pathlib, sys, threading, time
+        from samerun import ledger
+
+        path = pathlib.Path(sys.argv[1], "state.json")
+        for cursor in range(int(path.read_text()) if path.exists() else 0, 14):
+            time.sleep(0.06)
+            ledger.issued([cursor])
+            ledger.trained([cursor])
+            if cursor == 7:
+                threading.Timer(0.15, path.write_text, [str(cursor + 1 + int(sys.argv[2]))]).start()
+        """,
+    )
+    outcome = project.check("--compare", "samples", command=f"python train.py {{dir}} {ahead}")
+    assert (outcome.status, faults(outcome)) == (bool(ahead), expected)

@@ -7,7 +7,7 @@ import selectors
 import socket
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -80,6 +80,8 @@ class Order:
     watch_saves: bool = True
     must_die: Callable[[Run], bool] = lambda _: False
     """Asked between passes too."""
+    lingering: Mapping[int, float] = field(default_factory=dict)
+    """By pass: seconds to hold the job before looking for a save."""
 
 
 def execute(workspace: Workspace, order: Order, progress: Callable[[Run], None]) -> Run:
@@ -184,6 +186,8 @@ class _Supervisor:
         if not run.first_pass_at:
             run.first_pass_at = run.last_pass_at
             self.note_reads()
+        if seconds := self.order.lingering.get(run.index):
+            time.sleep(seconds)
         if self.order.watch_saves and (save := self.saves.poll(run.index)):
             run.saves.append(save)
         self.progress(run)

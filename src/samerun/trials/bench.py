@@ -37,6 +37,7 @@ class Bench:
     repair: Path | None = None
     drill: Drill | None = None
     must_die: Callable[[Run], bool] = lambda _: False
+    lingering: dict[int, float] = field(default_factory=dict)
     clocks: set[tuple[str, str]] = field(default_factory=set)
     """Saved tensors, by file family and key, that differ even between two resumes of one checkpoint."""
     _contents: dict[tuple[str, ...], Contents | SamerunError] = field(default_factory=dict)
@@ -69,7 +70,17 @@ class Bench:
             variables["CUBLAS_WORKSPACE_CONFIG"] = os.environ.get("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         words = words or (job.command if values is None else job.resuming)
         order = Order(
-            name, words, start, plan, decide, settings.timeout, values or {}, variables, watch_saves, self.must_die
+            name,
+            words,
+            start,
+            plan,
+            decide,
+            settings.timeout,
+            values or {},
+            variables,
+            watch_saves,
+            self.must_die,
+            self.lingering,
         )
         return execute(self.workspace, order, self.progress)
 

@@ -17,10 +17,11 @@ from samerun.jobs.snapshots import Snapshot
 from samerun.probe.naming import family
 from samerun.probe.plan import Plan, Sampling
 from samerun.trials.bench import Bench
-from samerun.trials.control import run_control
+from samerun.trials.control import checkpoint_saves, run_control
 
 PATIENT_SECONDS = 20
 """Only a job that ends is sure to show a loss, so the control may train for this long however many steps it takes."""
+MOST_LINGERING_SECONDS = 2.0
 
 _TEXT = (".txt", ".jsonl", ".csv")
 _HOW = "Call samerun.ledger.issued(ids) as samples are handed out, and samerun.ledger.trained(ids) at each step."
@@ -65,7 +66,7 @@ class SampleBench(Bench):
 
     def control(self) -> Run:
         try:
-            return run_control(self)
+            return self._with_prompt_saves(run_control(self))
         except SamerunError as error:
             if self.last is None or error.slug not in ("no-steps", "no-checkpoint", "hung"):
                 raise
@@ -78,6 +79,27 @@ class SampleBench(Bench):
             if self.by_ledger:
                 problem = "The job calls the ledger, but never ledger.trained."
             raise SamerunError("no-samples", problem, f"{self.last.log_tail()}\n{_HOW}") from error
+
+    def _with_prompt_saves(self, control: Run) -> Run:
+        """A background save that lands late seems to hold steps that it lacks, and so could hide their loss.
+
+        Unless versions say which step it holds, the control is made again, and held at the steps before its first
+        save for as long as they all took.
+        """
+        first = next(iter(checkpoint_saves(control)), None)
+        trained = [call for call in self.calls(control) if call.verb == "trained"] if self.by_ledger else []
+        if not (first and first.in_background and trained) or any(call.version is not None for call in trained):
+            return control
+        pause = min(
+            MOST_LINGERING_SECONDS, 2 * (control.last_pass_at - control.first_pass_at) * first.index / control.index
+        )
+        held = range(max(1, first.index - int(PATIENT_SECONDS / 2 / max(pause, 1e-3))), first.index + 1)
+        self.lingering = dict.fromkeys(held, pause)
+        self.reset()
+        try:
+            return run_control(self)
+        finally:
+            self.lingering = {}
 
     def without_saves(self, passes: int | None) -> Run:
         """The job with the words that keep it from saving, to its end or for this many passes."""
