@@ -20,6 +20,14 @@ def test_an_earlier_runs_checkpoints_in_a_hard_coded_folder_are_neither_seen_nor
     assert project.files() == before
 
 
+def test_an_earlier_runs_folder_stays_there_empty_for_a_job_that_does_not_make_it(project):
+    project.script(out="'runs'")
+    (project.folder / "runs").mkdir()
+    assert project.run("python", "train.py").status == 0
+    outcome = project.check(command="python train.py")
+    assert (outcome.result["verdict"], outcome.result["control_steps"]) == ("same", 12)
+
+
 def test_pretrained_weights_stay_an_input_and_large_files_are_written_only_as_copies(project):
     setup = """
     import shutil

@@ -38,13 +38,14 @@ def run_control(bench: Bench, is_enough: Callable[[Run], bool] = lambda _: False
             run = _run(bench, is_enough)
         elif stale := leftovers.find(bench, run, is_usable=_is_usable(run)) - tried:
             tried |= stale
-            workspace.hidden |= stale
-            bench.reset()
-            was_failing, run = run.ending == "failed", _run(bench, is_enough)
-            if run.ending == "failed" and not was_failing:  # They were inputs after all.
-                workspace.hidden -= stale
+            hidden, was_failing = set(workspace.hidden), run.ending == "failed"
+            emptied = {inside for path in stale for inside in (path.iterdir() if path.is_dir() else [path])}
+            # The job may need its folder to be there. If it fails even so, the files were inputs after all.
+            for attempt in (stale, *[emptied] * (emptied != stale), *[set[Path]()] * (not was_failing)):
+                workspace.hidden = hidden | attempt
                 bench.reset()
-                run = _run(bench, is_enough)
+                if (run := _run(bench, is_enough)).ending != "failed":
+                    break
         else:
             break
     if not _is_usable(run):
