@@ -145,7 +145,7 @@ class DataLoader(data.DataLoader[Any]):
 
     def __init__(self, dataset: Any, *args: Any, seed: int | None = None, **options: Any) -> None:
         super().__init__(dataset, *args, **options)
-        if not self.in_order:
+        if not getattr(self, "in_order", True):  # New in torch 2.6.
             raise SamerunError("inexact-loader", "With in_order=False, batches come in no repeatable order.")
         self.seed = int(torch.randint(1 << 62, (), generator=self.generator, device="cpu")) if seed is None else seed
         self.epoch = 0  # the one under way, or else the next
