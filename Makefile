@@ -2,7 +2,7 @@
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test lint
+.PHONY: demo test lint bench
 
 demo: .venv/base
 	$(BIN)/samerun demo
@@ -15,6 +15,11 @@ lint: .venv/tools
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: .venv/tools
+	for name in check drill formats report faults real_size; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in speed stall memory history lora; do $(BIN)/python benchmarks/store.py $$name || exit; done
+	for name in ledger million saves; do $(BIN)/python benchmarks/rl.py $$name || exit; done
 
 .venv/base: pyproject.toml
 	python3 -m venv .venv

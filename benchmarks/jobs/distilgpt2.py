@@ -1,8 +1,9 @@
 """Full fine-tuning of distilgpt2. It prints each step's time, less any save, and its peak memory.
 
-With `forget`, its resume does not restore the RNG.
+With `forget`, its resume does not restore the RNG. MODEL and LENGTH set another model, and sequences' length.
 """
 
+import os
 import resource
 import sys
 import time
@@ -12,8 +13,8 @@ import torch
 from transformers import AutoModelForCausalLM
 
 torch.manual_seed(0)
-tokens = torch.randint(50_000, (6, 4, 128))
-model = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2").train()
+tokens = torch.randint(50_000, (6, 4, int(os.environ.get("LENGTH", "128"))))
+model = AutoModelForCausalLM.from_pretrained(os.environ.get("MODEL", "distilbert/distilgpt2")).train()
 optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5)
 path, start = Path(sys.argv[1], "last.pt"), 0
 if path.exists():

@@ -157,3 +157,19 @@ def test_where_tracing_is_forbidden_the_verdict_is_inconclusive_and_says_what_is
     assert outcome.status == 3
     assert "The coverage that is left: kill-in-restore" in " ".join(outcome.text.split())
     assert "passed  truncate" in outcome.text
+
+
+def test_the_store_passes_every_family_and_with_a_key_even_forged_checksums(project, saver):
+    store = """
+import samerun
+model.append(nn.Sequential(nn.Linear(1, 200), nn.Linear(200, 200), nn.Linear(200, 1)).requires_grad_(False))
+for parameter in model[-1].parameters(): parameter.grad = torch.zeros_like(parameter)
+model.zero_grad = model[:-1].zero_grad
+store = samerun.Store(out, key=b"sixteen bytes ..", retention=samerun.Retention(last=2))
+start = store.restore({"model": model}) or 0
+"""
+    saver(setup=store, resuming="False", save="store.save(step + 1, {'model': model})", steps=18)
+    outcome = project.drill("--no-timed", "--states", 8)
+    assert outcome.status == 0
+    assert [name for name, status in outcome.families.items() if status != "passed"] == ["workers"]
+    assert any("to match" in drill["what"] for drill in outcome.result["drills"])
