@@ -14,6 +14,7 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 from torch.utils.data import dataloader
 
+from samerun.errors import SamerunError
 from samerun.probe import observing
 from samerun.probe.observing import Call
 from samerun.probe.observing import Observer as Observer
@@ -47,6 +48,8 @@ def _forget() -> None:
 
 
 def install() -> None:
+    if torch.__version__ < "2.3":  # Its own kind of string, which compares as a version.
+        raise SystemExit(SamerunError("old-torch", f"samerun needs torch 2.3 or later, not {torch.__version__}."))
     os.register_at_fork(after_in_child=_forget)
     torch.nn.Module.__call__ = _observed_call  # type: ignore[method-assign]
     wrap(torch, "compile", _compile)
