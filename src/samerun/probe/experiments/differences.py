@@ -57,6 +57,8 @@ def _describe(item: Donated, theirs: Any, own: Any, digest: int, at_save: int | 
     differing = [key for key, leaf in wanted.items() if key not in held or _marks(leaf) != _marks(held[key])]
     first = differing[0] if differing else ""
     numbers = _number(wanted.get(first)), _number(held.get(first))
+    if item.found.slot.part == "value" and len(wanted) > 1 and isinstance(theirs, list | tuple | set):
+        numbers = None, None  # One item does not speak for a sequence.
     telling = [wanted[key] for key in differing if _is_telling(wanted[key])]
     return Difference(
         found=item.found,
