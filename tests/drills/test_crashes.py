@@ -173,3 +173,9 @@ start = store.restore({"model": model}) or 0
     assert outcome.status == 0
     assert [name for name, status in outcome.families.items() if status != "passed"] == ["workers"]
     assert any("to match" in drill["what"] for drill in outcome.result["drills"])
+
+
+def test_a_loss_of_power_is_not_blamed_on_a_copy_that_the_job_never_reads(project, saver):
+    saver(save="publish(path, encoded(state), file=False); (out / 'copy.bin').write_bytes(bytes(64))", steps=10)
+    outcome = project.drill("--no-timed", "--only", "power-loss", "--states", 0)
+    assert [finding["summary"].split()[0] for finding in outcome.result["findings"]] == ["last.pt"]

@@ -114,3 +114,17 @@ def test_a_tensor_can_be_dropped_from_a_safetensors_file(tmp_path):
         save_file(tensors, tmp_path / "file", {"format": "pt"})
         edits.drop_tensor(tmp_path / "file", name)
         torch.testing.assert_close(load_file(tmp_path / "file"), {k: v for k, v in tensors.items() if k != name})
+
+
+def test_a_scheduler_that_loads_without_one_of_its_keys_is_still_observed(project, saver):
+    saver(
+        optimizer="torch.optim.SGD(model.parameters(), lr=0.1)",
+        setup="scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda n: 1 / (n + 1))",
+        load="scheduler.load_state_dict(torch.load(out / 'scheduler.bin'))",
+        after="scheduler.step()",
+        save="torch.save(state, path); torch.save(scheduler.state_dict(), out / 'scheduler.bin')",
+    )
+    drills = project.drill("--no-timed", "--only", "missing-key", "--states", 0).result["drills"]
+    (lacking,) = [drill for drill in drills if drill["what"] == "scheduler.bin lacks last_epoch"]
+    assert lacking["outcome"] == "silent"
+    assert "first to differ" in lacking["detail"]

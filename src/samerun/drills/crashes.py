@@ -87,7 +87,9 @@ class Crashes:
         whole = Crash(crash.at, crash.is_torn)
         if not crash.lost or self._trial(recorded, whole, f"{name} with nothing lost").judged.outcome != "recovered":
             return cause_of(ground, recorded, disk.state(whole))
-        lost = min(crash.lost, key=lambda effect: (bool(effect.names), -disk.effects.index(effect)))
+        run = self._judged[disk.key(crash)].run
+        read = [effect for effect in crash.lost if run and disk.final_name(effect) in run.read]
+        lost = min(crash.lost, key=lambda effect: (bool(effect.names), effect not in read, -disk.effects.index(effect)))
         final = disk.final_name(lost)
         slug, line = "folder-not-synced" if lost.names else "file-not-synced", ground.line_of(recorded, final)
         return Cause(slug, ground.bench.workspace.shown(final), line)

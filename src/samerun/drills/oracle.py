@@ -102,6 +102,8 @@ class Oracle:
         run, failure, stopped = made.run, made.failure, self.stoppage(made.run)
         if stopped and not run.trace.lead.updates:
             return Judged("refused", stopped)
+        if not run.trace.lead.passes and (errors := run.trace.notes("blind")):
+            return Judged("unknown", f"the probe met a {errors[0]}; see its log")
         if not run.trace.lead.passes:
             return Judged("silent", "it exited with status 0, and trained no more")
         step, started_over = self.control.trace.lead.step_of(made.alignment.start) - 1, self._started_over(made)

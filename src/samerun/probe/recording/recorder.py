@@ -177,5 +177,5 @@ def _schedulers() -> Digests:
         f"{type(scheduler).__name__}.{key}": digest
         for scheduler in hooks.schedulers
         for key, digest in prints.of_numbers(vars(scheduler)).items()
-        if not key.startswith("_")
+        if not str(key).startswith("_")
     }
