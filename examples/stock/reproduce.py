@@ -103,7 +103,8 @@ def dcp_ranks(job):
     job.resume("a bit flipped", flip_in_archive, "checkpoint/__0_0.distcp")
     job.killed("rename,renameat,renameat2", "checkpoint/.metadata.tmp", when=2)
     print(f"  killed before a rename, it has: {sorted(path.name for path in job.out.glob('checkpoint/*'))}")
-    job.killed("write,writev", "checkpoint/__1_0.distcp", when=20)
+    job.run("--trace=write", f"--trace-path={job.out}/checkpoint/__1_0.distcp", f"--output={job.out}.writes")
+    job.killed("write", "checkpoint/__1_0.distcp", when=Path(f"{job.out}.writes").read_text().count(" write(") - 2)
     job.resume("killed while rank 1 writes")
 
 

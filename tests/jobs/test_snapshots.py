@@ -64,3 +64,18 @@ def test_a_snapshot_that_would_fill_the_disk_is_refused_first(tree):
     with pytest.raises(SamerunError, match="disk-full"):
         tree.snapshot()
     assert tree.stored_bytes == 0
+
+
+def test_a_large_file_is_kept_once_unless_a_byte_of_it_differs(tree):
+    data = bytearray(random.Random(0).randbytes(2 << 20))
+    sources = []
+    for flipped in (0, 0, 1):
+        data[1000] ^= flipped
+        (tree.root / "file").unlink(missing_ok=True)
+        (tree.root / "file").write_bytes(data)
+        sources.append(tree.snapshot()["file"].source)
+    assert sources[0] == sources[1] != sources[2]
+    with tree.temporarily():
+        (tree.root / "file").write_bytes(data[::-1])
+        passing = tree.snapshot()["file"].source
+    assert not os.path.exists(passing) and all(map(os.path.exists, sources))

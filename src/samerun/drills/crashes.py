@@ -9,9 +9,9 @@ from samerun.drills import moments
 from samerun.drills.causes import Cause
 from samerun.drills.disk import Crash, Disk
 from samerun.drills.ground import Ground
-from samerun.drills.journal import Recorded
 from samerun.drills.live import Interruption
 from samerun.drills.oracle import Judged, State
+from samerun.drills.recording import Recorded
 from samerun.drills.tally import REAL, Case, Skip, Tally, Trial
 from samerun.jobs.calls import Call
 from samerun.jobs.snapshots import Snapshot
@@ -56,7 +56,7 @@ class Crashes:
     def _cases(self, family: str, crashes: Callable[[Disk], Iterator[Crash]]) -> list[Case]:
         ground, cases = self.tally.ground, []
         for recorded in ground.recorded:
-            disk, step = ground.disk(recorded), ground.control.trace.lead.steps_before(recorded.save.index)
+            disk, step = recorded.disk, ground.control.trace.lead.steps_before(recorded.save.index)
             for number, crash in enumerate(crashes(disk), start=1):
                 is_kill = family == "kill-in-save"
                 what = f"in the save of step {step}, {(_killed if is_kill else _unpowered)(ground, disk, crash)}"
@@ -70,7 +70,7 @@ class Crashes:
 
     def _trial(self, recorded: Recorded, crash: Crash, name: str) -> Trial:
         ground = self.tally.ground
-        disk = ground.disk(recorded)
+        disk = recorded.disk
         files, key = disk.state(crash), disk.key(crash)
         earlier, new = ground.points_until(recorded.since), ground.point_of(recorded.save)
         # Whatever restarts the job can go only by what the save had done, and by the names that are there.
@@ -83,7 +83,7 @@ class Crashes:
         return Trial(self._judged[key], files, lambda: self._cause(recorded, crash, name))
 
     def _cause(self, recorded: Recorded, crash: Crash, name: str) -> Cause:
-        ground, disk = self.tally.ground, self.tally.ground.disk(recorded)
+        ground, disk = self.tally.ground, recorded.disk
         whole = Crash(crash.at, crash.is_torn)
         if not crash.lost or self._trial(recorded, whole, f"{name} with nothing lost").judged.outcome != "recovered":
             return cause_of(ground, recorded, disk.state(whole))
@@ -110,7 +110,7 @@ class Crashes:
 
     def _really_kill(self, recorded: Recorded, crash: Crash, name: str) -> Trial | None:
         ground = self.tally.ground
-        effects = ground.disk(recorded).effects
+        effects = recorded.disk.effects
         # The call that is torn, or the next that would change anything. After the last, the next pass will do.
         stop = next((effect for effect in effects[crash.at :] if effect.call.kind != "sync"), None)
 
@@ -126,7 +126,7 @@ class Crashes:
         if state.left_by is None or state.left_by.ending not in ("interrupted", "killed") or live.is_due != bool(stop):
             return None
         ground.kills += 1
-        cause = functools.partial(cause_of, ground, recorded, ground.disk(recorded).state(crash))
+        cause = functools.partial(cause_of, ground, recorded, recorded.disk.state(crash))
         trial = self.tally.judge(f"{name} after a kill", state, cause)
         return None if trial.judged.outcome == "unknown" else trial
 
@@ -142,7 +142,7 @@ def _tear(ground: Ground, call: Call) -> None:
 
 def cause_of(ground: Ground, recorded: Recorded, files: Snapshot) -> Cause:
     """Read off a failing state, by how it stands between the files before the save and those after it."""
-    before, after, shown = recorded.before, recorded.save.snapshot, ground.bench.workspace.shown
+    before, after, shown = recorded.disk.before, recorded.save.snapshot, ground.bench.workspace.shown
     earlier, point = ground.points_until(recorded.since), ground.point_of(recorded.save)
     old, new = [name for point in earlier for name in point.save.changed if name in before], recorded.save.changed
     undone = [name for name in new if files.get(name) != after[name]]

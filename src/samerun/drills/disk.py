@@ -1,6 +1,6 @@
 """A model of the job's files, on which a recorded save is replayed: in part, and with some of it lost."""
 
-import filecmp
+import itertools
 import os
 import shutil
 import stat
@@ -11,7 +11,7 @@ from typing import BinaryIO, Literal
 
 from samerun.drills.journal import Journal
 from samerun.jobs.calls import BLOCK, TEMPORARY, Call, is_log
-from samerun.jobs.snapshots import Entry, Snapshot, Tree
+from samerun.jobs.snapshots import Entry, Snapshot, Tree, same_bytes
 
 COPY_UP = ".samerun-"
 
@@ -79,6 +79,19 @@ class Disk:
         self.effects = [effect for effect in self.effects if not effect.call.is_temporary or effect.node in kept]
         self.unseen = self._add_unseen(names)
         """Files that changed without a call: through a mapping, or an asynchronous queue."""
+        self._drop_journal(journal)
+
+    def _drop_journal(self, journal: Journal) -> None:
+        """Bytes that were never overwritten are in the finished file too."""
+        for node in {effect.node for effect in self.effects if effect.node and effect.node.last}:
+            writes = [effect for effect in node.edits if effect.call.kind == "write"]
+            is_appended = all(a.call.offset + a.call.size <= b.call.offset for a, b in itertools.pairwise(writes))
+            is_resized_first = node.edits[len(node.edits) - len(writes) :] == writes
+            if node.last and is_appended and is_resized_first:
+                for effect in writes:
+                    effect.source = node.last.source, effect.call.offset
+        if all(effect.source[0] != str(journal.path) for effect in self.effects):
+            journal.path.unlink(missing_ok=True)
 
     def _find(self, names: Names, name: str) -> Node | None:
         node: Node | None = self._temporary if name.startswith(TEMPORARY) else self._root
@@ -138,7 +151,7 @@ class Disk:
 
     def _replays_to(self, node: Node, entry: Entry) -> bool:
         built = self._build(node, len(node.edits), None, "empty")
-        is_same = filecmp.cmp(built.source, entry.source, shallow=False)
+        is_same = same_bytes(built.source, entry.source)
         os.unlink(built.source)
         return is_same
 

@@ -8,9 +8,9 @@ import re
 from samerun.drills.causes import Cause
 from samerun.drills.crashes import cause_of, doing
 from samerun.drills.disk import Crash
-from samerun.drills.journal import Recorded
 from samerun.drills.live import Interruption
 from samerun.drills.oracle import Judged
+from samerun.drills.recording import Recorded
 from samerun.drills.tally import Case, Skip, Tally, Trial
 from samerun.jobs.calls import Call
 
@@ -20,7 +20,7 @@ _COMPLAINT = re.compile(rb"errno|no space|input/output|error|fail|exception|coul
 def cases(tally: Tally) -> list[Case]:
     ground, found = tally.ground, []
     for recorded in [one for one in ground.recorded if ground.points_until(one.since)] or ground.recorded:
-        effects, step = ground.disk(recorded).effects, ground.control.trace.lead.steps_before(recorded.save.index)
+        effects, step = recorded.disk.effects, ground.control.trace.lead.steps_before(recorded.save.index)
         first_made = next((effect for effect in effects if effect.call.kind in ("create", "mkdir")), None)
         for at, effect in enumerate(effects):
             call, edits = effect.call, effect.node.edits if effect.node else []
@@ -39,7 +39,7 @@ def cases(tally: Tally) -> list[Case]:
 
 
 def _trial(tally: Tally, recorded: Recorded, at: int, error: int, name: str) -> Trial | None:
-    ground, disk = tally.ground, tally.ground.disk(recorded)
+    ground, disk = tally.ground, recorded.disk
     target = disk.effects[at]
     logged: int | None = None
 

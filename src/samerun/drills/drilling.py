@@ -173,10 +173,10 @@ def _notes(tally: Tally) -> list[str]:
         notes.append(
             "After a crash, {checkpoint} was the newest complete one. Whatever restarts the job must tell too."
         )
-    if unseen := [name for one in ground.recorded for name in ground.disk(one).unseen]:
+    if unseen := [name for one in ground.recorded for name in one.disk.unseen]:
         name = workspace.shown(unseen[0])
         notes.append(f"{name} changed without a write call, as through mmap, and was taken to be written at once.")
-    if moved := [effect.call.other for one in ground.recorded for effect in ground.disk(one).moved_in]:
+    if moved := [effect.call.other for one in ground.recorded for effect in one.disk.moved_in]:
         notes.append(
             f"{workspace.shown(moved[0])} is written in the temporary folder, and then moved. That is one rename only "
             "while both are on one file system, as they were here. Otherwise it is a copy, which a kill can tear."

@@ -9,8 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from samerun.drills.disk import Disk
-from samerun.drills.journal import Recorded, Recorder
+from samerun.drills.recording import Recorded, Recorder
 from samerun.drills.settings import DrillSettings
 from samerun.gate.alignment import Alignment
 from samerun.jobs.calls import Call, decode
@@ -43,7 +42,6 @@ class Ground:
     recorded: list[Recorded]
     kills: int = 0
     _clean: dict[int, Resume] = field(default_factory=dict)
-    _disks: dict[int, Disk] = field(default_factory=dict)
 
     @classmethod
     def prepare(cls, bench: Bench, settings: DrillSettings, tracer: Tracer | None) -> "Ground":
@@ -71,7 +69,7 @@ class Ground:
         bench = dataclasses.replace(bench, settings=dataclasses.replace(bench.settings, timeout=patience))
         if cap := settings.memory_cap:
             bench.must_die = lambda run: any(peak_memory(pid) > cap for pid in run.trace.processes)
-        recorded = [one for one in recorder.kept if tracer and one.save.index <= tour.offered[-1].save.index]
+        recorded = [one for one in recorder.kept if one.save.index <= tour.offered[-1].save.index]
         return cls(bench, settings, tracer, tour, recorded)
 
     @property
@@ -108,12 +106,6 @@ class Ground:
             made = resume(self.bench, self.control, point, self.past_next_save(point.index))
             self._clean[point.index] = without_clocks(self.bench, self.control, made)
         return self._clean[point.index]
-
-    def disk(self, recorded: Recorded) -> Disk:
-        if (index := recorded.save.index) not in self._disks:
-            tree = self.bench.workspace.tree
-            self._disks[index] = Disk(tree, recorded.before, recorded.save.snapshot, recorded.journal)
-        return self._disks[index]
 
     def tracing(self, handler: Callable[[Call], int | None]) -> contextlib.AbstractContextManager[None]:
         return _tracing(self.bench, self.tracer, handler)
@@ -158,7 +150,7 @@ class Ground:
     def line_of(self, recorded: Recorded, *names: str, action: str = "write") -> str | None:
         """The user's line that last did this to one of these files in a save, or else the save's first."""
         name_of = self.bench.workspace.name_of
-        uses = [u for u in self.control.trace.files(action) if recorded.since < u.passes - 1 < recorded.save.index]
+        uses = [u for u in self.control.trace.files(action) if max(recorded.since, 0) < u.passes <= recorded.save.index]
         named = [use for use in uses if name_of(use.path) in names]
         return next((use.where for use in (*named, *uses) if use.where), None)
 

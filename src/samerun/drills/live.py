@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Callable
 
 from samerun.drills.disk import Effect
-from samerun.drills.journal import Recorded
 from samerun.drills.oracle import State
+from samerun.drills.recording import Recorded
 from samerun.drills.tally import Tally
 from samerun.jobs.calls import Call
 from samerun.jobs.run import Decision, Run

@@ -10,9 +10,9 @@ from samerun.drills.causes import Cause
 from samerun.drills.crashes import cause_of
 from samerun.drills.disk import Crash
 from samerun.drills.ground import status_of
-from samerun.drills.journal import Recorded
 from samerun.drills.live import Interruption
 from samerun.drills.oracle import State
+from samerun.drills.recording import Recorded
 from samerun.drills.tally import Case, Skip, Tally, Trial
 from samerun.jobs.calls import Call
 from samerun.jobs.run import Decision, Run
@@ -136,7 +136,7 @@ class Preemption:
         return trial
 
     def _in_save(self, recorded: Recorded) -> Callable[[str], Trial | None]:
-        disk = self.ground.disk(recorded)
+        disk = recorded.disk
         writes = [at for at, effect in enumerate(disk.effects) if effect.call.kind == "write" and effect.ordinal]
         middle = writes[len(writes) // 2] if writes else 0
 

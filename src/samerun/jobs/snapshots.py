@@ -12,6 +12,8 @@ from typing import Literal, NamedTuple
 from samerun.errors import SamerunError
 
 SPARE_BYTES = 256 << 20
+LEAST_SHARED_BYTES = BLOCK = 1 << 20
+MOST_COMPARED = 4
 
 Signature = tuple[int, ...]
 _FOLDER: Signature = ()
@@ -36,6 +38,7 @@ class Tree:
         self._numbers = itertools.count()
         self._known: dict[str, tuple[Signature, Entry]] = {}
         self._own_links: set[tuple[str, int]] = set()
+        self._by_glimpse: dict[int, list[str]] = {}
         self.stored_bytes = 0
         self.base = self.snapshot()
         self._own_links = {(name, sign[0]) for name, (sign, entry) in self._known.items() if entry.kind == "link"}
@@ -84,10 +87,18 @@ class Tree:
             return Entry("folder", "", 0, status.st_mode, status.st_mtime_ns)
         if stat.S_ISLNK(status.st_mode):
             return Entry("link", os.readlink(path), 0, 0, 0)
-        copy = self.new_file()
-        shutil.copyfile(path, copy)
-        self.stored_bytes += status.st_size
-        return Entry("file", str(copy), status.st_size, status.st_mode, status.st_mtime_ns)
+        return Entry("file", self._stored(path, status.st_size), status.st_size, status.st_mode, status.st_mtime_ns)
+
+    def _stored(self, path: Path, size: int) -> str:
+        """A resume mostly writes what its control did, and a large file is then kept once."""
+        alike = self._by_glimpse.setdefault(_glimpse(path, size), []) if size >= LEAST_SHARED_BYTES else []
+        alike[:] = filter(os.path.exists, alike[:MOST_COMPARED])
+        for earlier in alike:
+            if same_bytes(earlier, path):
+                return earlier
+        alike.append(str(shutil.copyfile(path, self.new_file())))
+        self.stored_bytes += size
+        return alike[-1]
 
     def new_file(self) -> Path:
         """A path in the store, for a file that a snapshot may hold."""
@@ -159,6 +170,20 @@ class Tree:
                 f"{max(0, self.free_bytes()) / 2**20:,.0f} MiB to spare.",
                 "Point TMPDIR at a larger disk.",
             )
+
+
+def _glimpse(path: Path, size: int) -> int:
+    with open(path, "rb", buffering=0) as file:
+        return hash((size, *(os.pread(file.fileno(), 256, (size - 256) * part // 16) for part in range(17))))
+
+
+def same_bytes(a: str | Path, b: str | Path) -> bool:
+    """Not filecmp's, which goes by 8 KiB, and remembers a path whatever it later holds."""
+    with open(a, "rb", buffering=0) as one, open(b, "rb", buffering=0) as other:
+        while (block := one.read(BLOCK)) == other.read(BLOCK):
+            if not block:
+                return True
+    return False
 
 
 def _signature(status: os.stat_result) -> Signature:

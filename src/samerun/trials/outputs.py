@@ -1,6 +1,5 @@
 """Compare the tensors in the files that a resume wrote with those in the control's."""
 
-import filecmp
 import itertools
 from dataclasses import dataclass
 
@@ -9,6 +8,7 @@ from samerun.gate.alignment import Alignment
 from samerun.gate.contents import differing_tensors
 from samerun.jobs.run import Run
 from samerun.jobs.saves import Save
+from samerun.jobs.snapshots import same_bytes
 from samerun.probe.naming import family
 from samerun.trials.bench import DCP_INDEX, Bench
 from samerun.trials.points import Point, held_index
@@ -50,7 +50,7 @@ def compare(bench: Bench, control: Run, resume: Run, point: Point, alignment: Al
         if version[1] <= alignment.start:
             continue
         sources = their_save.snapshot[their_name].source, our_save.snapshot[our_name].source
-        if not our_name.endswith(DCP_INDEX) and filecmp.cmp(*sources, shallow=False):
+        if not our_name.endswith(DCP_INDEX) and (sources[0] == sources[1] or same_bytes(*sources)):
             outputs.compared.append(version)
             continue
         a, b = bench.contents(their_save.snapshot, their_name), bench.contents(our_save.snapshot, our_name)
