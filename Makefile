@@ -8,7 +8,8 @@ demo: .venv/base
 	$(BIN)/samerun demo
 
 test: .venv/tools
-	$(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal
+	$(BIN)/python -m compileall -q src
+	$(BIN)/pytest --durations 10 -n auto --maxprocesses 8 --dist worksteal
 
 lint: .venv/tools
 	$(BIN)/ruff check .
