@@ -143,7 +143,7 @@ def speed(args: argparse.Namespace, root: Path) -> None:
         for name, (save, load) in entrants[turn % len(entrants) :] + entrants[: turn % len(entrants)]:
             (folder := root / "checkpoint").mkdir()
             if name == "samerun":  # A run makes its store once, and saves into it many times.
-                samerun.Store(folder).save(0, {})
+                samerun.Store(folder).save(0, {"begun": True})
             os.sync()
             saves.setdefault(name, []).append(timed(save, state, folder))
             if load:

@@ -29,6 +29,7 @@ def test_a_durable_save_passes_every_crash_and_its_recovery_is_timed(project, sa
     assert outcome.status == 0
     assert {drill["outcome"] for drill in outcome.result["drills"]} == {"recovered"}
     assert [test["outcome"] for test in outcome.result["self_tests"]] == ["recovered", "refused", "silent"]
+    assert {drill["steps_lost"] for drill in outcome.result["drills"] if drill["family"] == "power-loss"} == {0, 4}
     recovery = outcome.result["recovery"]
     stages = {stage["name"]: stage["seconds"] for stage in recovery["stages"]}
     assert sum(filter(None, stages.values())) == pytest.approx(recovery["seconds"], abs=0.01)

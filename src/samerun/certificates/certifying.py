@@ -93,5 +93,6 @@ def _drill_settings(policy: Policy, settings: Settings) -> DrillSettings:
         steps=settings.steps,
         timeout=settings.timeout,
         fork=settings.fork,
+        forge="manifest" in policy.drills,
         timed=policy.longest_recovery_seconds is not None,
     )

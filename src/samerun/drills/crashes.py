@@ -80,7 +80,9 @@ class Crashes:
         if key not in self._judged:
             state = State(files, recorded.save.index, named, may_start_over=not earlier)
             self._judged[key] = self.tally.oracle.judge(name, state)
-        return Trial(self._judged[key], files, lambda: self._cause(recorded, crash, name))
+        judged, step = self._judged[key], ground.control.trace.lead.steps_before(recorded.save.index)
+        lost = None if judged.resumed_from is None else step - judged.resumed_from
+        return Trial(judged, files, lambda: self._cause(recorded, crash, name), {"steps_lost": lost})
 
     def _cause(self, recorded: Recorded, crash: Crash, name: str) -> Cause:
         ground, disk = self.tally.ground, recorded.disk

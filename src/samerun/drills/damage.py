@@ -123,10 +123,8 @@ class Damage:
                 yield name, f"is that of step {older.step}", "generations-unchecked", files.copy
 
     def _manifest(self) -> Iterator[Harm]:
-        settings = self.ground.settings
         # No accident makes a checksum match, so a checkpoint that claims no author is spared that unless asked.
-        forging = (settings.only or settings.cases) and "manifest" in settings.families
-        forging = forging or checksums.is_signed(self.files, self.saved)
+        forging = self.ground.settings.forges or checksums.is_signed(self.files, self.saved)
         for name, text in self.texts.items():
             for found in list({found[2]: found for found in list(_STEP.finditer(text))[::-1]}.values())[-MOST_KEYS:]:
                 edited = self._rewritten(name, f"{text[: found.start(3)]}{int(found[3]) + 1}{text[found.end(3) :]}")

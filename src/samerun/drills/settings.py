@@ -50,6 +50,8 @@ class DrillSettings:
     fork: bool = True
     timed: bool = True
     """Whether to time a recovery."""
+    forge: bool | None = None
+    """Whether to forge the checksums of an unsigned checkpoint. By default, if `manifest` is asked for by name."""
 
     def __post_init__(self) -> None:
         named = (*self.only, *(case.partition("/")[0] for case in self.cases))
@@ -67,6 +69,10 @@ class DrillSettings:
     def families(self) -> list[str]:
         wanted = {case.partition("/")[0] for case in self.cases} or self.only or FAMILIES
         return [family for family in FAMILIES if family in wanted]
+
+    @property
+    def forges(self) -> bool:
+        return bool(self.only or self.cases) and "manifest" in self.families if self.forge is None else self.forge
 
     @property
     def preemption(self) -> Notice:
