@@ -74,7 +74,8 @@ class Binding:
         self._loads = [functools.partial(load, decode(tree, self._tensor)) for tree, load in self._pending]
 
     def read(self) -> None:
-        torch.autograd.graph.increment_version(list(self.live.values()))
+        for tensor in self.live.values():  # torch 2.3 takes no list.
+            torch.autograd.graph.increment_version(tensor)
         tensors.fill(self.reader, ((self._stored[name], it) for name, it in (self.live | self._fresh).items()))
 
     def load(self) -> None:
