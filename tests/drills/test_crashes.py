@@ -180,3 +180,10 @@ def test_a_loss_of_power_is_not_blamed_on_a_copy_that_the_job_never_reads(projec
     saver(save="publish(path, encoded(state), file=False); (out / 'copy.bin').write_bytes(bytes(64))", steps=10)
     outcome = project.drill("--no-timed", "--only", "power-loss", "--states", 0)
     assert [finding["summary"].split()[0] for finding in outcome.result["findings"]] == ["last.pt"]
+
+
+def test_a_real_kill_and_a_built_one_agree_on_which_checkpoint_a_diverging_job_is_told(project, saver):
+    saver(setup="", resuming="sys.argv[2:]", load="torch.manual_seed(5)", save="torch.save(state, path)")
+    outcome = project.drill("--resume", "--from {checkpoint}", "--case", "kill-in-save/8.1")
+    assert [drill["outcome"] for drill in outcome.result["drills"]] == ["refused", "refused"]
+    assert "--resume '--from {checkpoint}' -- python train.py {dir}" in outcome.text

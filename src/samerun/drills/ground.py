@@ -132,20 +132,26 @@ class Ground:
         return self.clean(point).alignment if point else Alignment(0)
 
     def newest_complete(self, run: Run, began: Point | None) -> Point | None:
-        """Of what a run that was cut short has left, for `{checkpoint}`."""
-        tree, like, found = self.bench.workspace.tree, self.point, began
-        names = sorted(tree.written(run.files), key=lambda name: run.files[name].modified)
+        """For `{checkpoint}`: the last that a run was seen to complete, if that name is still there."""
+        found = [began] if began else []
+        for files in (*(save.snapshot for save in run.saves), run.files):
+            for name in self._complete_in(files):
+                steps = re.findall(r"\d+", name.rpartition("/")[2])
+                step = int(steps[-1]) if steps else (began.step if began else 0) + run.trace.lead.steps
+                found.append(dataclasses.replace(self.point, checkpoint=name, step=step, snapshot=run.files))
+        return next((point for point in found[::-1] if point.checkpoint in run.files), None)
+
+    def _complete_in(self, files: Snapshot) -> Iterator[str]:
+        """The checkpoints that have all the parts of the control's, each as readable; the oldest first."""
+        like = self.point
+        names = sorted(self.bench.workspace.tree.written(files), key=lambda name: files[name].modified)
         wanted = {family(name.removeprefix(like.checkpoint)) for name in like.files}
         needed = len(self.bench.readable(like.snapshot, like.files))
         for name in (name for name in names if self.tour.candidate.matches(self.bench, name)):
-            inside = [n for n in names if f"{n}/".startswith(f"{name}/") and run.files[n].kind == "file"]
-            is_new = not began or any(began.snapshot.get(n) != run.files[n] for n in inside)
+            inside = [n for n in names if f"{n}/".startswith(f"{name}/") and files[n].kind == "file"]
             has_all = len(inside) >= len(like.files) and {family(n.removeprefix(name)) for n in inside} >= wanted
-            if is_new and has_all and len(self.bench.readable(run.files, inside)) >= needed:
-                steps = re.findall(r"\d+", name.rpartition("/")[2])
-                step = int(steps[-1]) if steps else (began.step if began else 0) + run.trace.lead.steps
-                found = dataclasses.replace(like, checkpoint=name, step=step, snapshot=run.files)
-        return found
+            if has_all and len(self.bench.readable(files, inside)) >= needed:
+                yield name
 
     def line_of(self, recorded: Recorded, *names: str, action: str = "write") -> str | None:
         """The user's line that last did this to one of these files in a save, or else the save's first."""

@@ -1,10 +1,11 @@
 """Run a family's cases, within its budget, and gather what they showed."""
 
 import random
+import re
 import shlex
 import shutil
 import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -159,10 +160,16 @@ class Tally:
     def _replay(self, case: str) -> str:
         job, settings, usual = self.ground.bench.workspace.job, self.ground.settings, DrillSettings()
         options: list[tuple[str, object]] = [("case", case), *(("output", path) for path in job.outputs)]
-        options += [("resume", shlex.join(job.resume)), ("resume-command", shlex.join(job.resume_command))]
+        options += [("resume", _joined(job.resume)), ("resume-command", _joined(job.resume_command))]
         options += [("checkpoint", job.checkpoint), ("save-every", job.save_every)]
         for name in ("saves", "notice", "signal", "grace", "ranks", "memory_cap", "steps"):
             if (value := getattr(settings, name)) != getattr(usual, name):
                 options.append((name.replace("_", "-"), value))
         words = [word for name, value in options if value for word in (f"--{name}", str(value))]
-        return shlex.join(["samerun", "drill", *words, "--", *job.command])
+        return _joined(["samerun", "drill", *words, "--", *job.command])
+
+
+def _joined(words: Iterable[str]) -> str:
+    """As `shlex.join`, but a shell leaves a placeholder alone."""
+    is_plain = re.compile(r"([\w@%+=:,./-]|\{\w+\})+", re.ASCII).fullmatch
+    return " ".join(word if is_plain(word) else shlex.quote(word) for word in words)
