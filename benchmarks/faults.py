@@ -80,7 +80,10 @@ class Project:
 
 
 def kills(project):
-    commands = [("check", "--repair"), ("drill", "--no-timed", "--states", "3")]
+    commands = [
+        ("check",),
+        ("drill", "--no-timed", "--states", "2", "--only", "kill-in-save,disk-full,preempt,truncate"),
+    ]
     lengths = []
     for words in commands:
         began = time.monotonic()
