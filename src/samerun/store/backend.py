@@ -11,7 +11,7 @@ from typing import Any, Protocol
 CHECKPOINTS, DATA, MARKS = "checkpoints", "data", "marks"
 Pieces = Iterable[bytes | memoryview]
 BUFFER = 1 << 18
-WRITEBACK = 16 << 20
+WRITEBACK, UPLOADED_PART = 4 << 20, 16 << 20
 
 
 class Backend(Protocol):
@@ -166,7 +166,7 @@ class Remote:
             view[:], data = data[: len(view)], data[len(view) :]
 
     def write(self, path: str, pieces: Pieces) -> None:
-        with self.files.open(f"{self.root}/{path}", "wb", block_size=WRITEBACK) as file:
+        with self.files.open(f"{self.root}/{path}", "wb", block_size=UPLOADED_PART) as file:
             try:
                 for piece in pieces:
                     file.write(piece)

@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterable, Iterator
 
 from samerun.store.backend import DATA, Backend
 from samerun.store.manifest import HASHES, Manifest, Object
-from samerun.store.pace import run_all
+from samerun.store.pace import THREADS, run_all
 from samerun.store.problems import Damaged
 
-LONGEST_READ = 8 << 20
+SHORTEST_READ, LONGEST_READ = 1 << 20, 8 << 20
 
 # An object, the number of one of its chunks, the chunk's length, and where to put it (None: nowhere).
 Chunk = tuple[Object, int, int, memoryview | None]
@@ -88,10 +88,11 @@ class Reader:
     def _read(self, chunks: list[Chunk]) -> None:
         runs: list[list[Chunk]] = []
         file, begin, end = "", 0, 0
+        longest = min(LONGEST_READ, max(SHORTEST_READ, sum(chunk[2] for chunk in chunks) // THREADS))
         for chunk in chunks:
             item, number, length, _ = chunk
             offset = item.offset + number * self.manifest.chunk
-            if offset != end or item.file != file or end + length - begin > LONGEST_READ:
+            if offset != end or item.file != file or end + length - begin > longest:
                 runs.append([])
                 file, begin = item.file, offset
             runs[-1].append(chunk)

@@ -3,6 +3,7 @@
 from collections.abc import MutableMapping
 from typing import Any
 
+import numpy
 import torch
 
 from samerun.errors import SamerunError
@@ -17,12 +18,20 @@ from samerun.store.reader import Reader
 LARGEST_UNDO = 128 << 20
 
 
-def _backup(tensor: torch.Tensor) -> tuple[Any, Any]:
-    """Somewhere to assign to, and what it holds now."""
-    if (view := view_of(tensor)) is not None:
-        return view, bytes(view)
-    target = tensor.detach()[None]  # a scalar cannot be sliced
-    return target, target.clone()
+def _backups(tensors: list[torch.Tensor]) -> list[tuple[Any, Any]]:
+    """For each, somewhere to assign to, and what it holds now."""
+    # NumPy asks for huge pages. Faulting in small ones would take as long as the read.
+    spare = numpy.empty(sum(tensor.nbytes for tensor in tensors), numpy.uint8).data
+    kept: list[tuple[Any, Any]] = []
+    for tensor in tensors:
+        if (view := view_of(tensor)) is None:
+            target = tensor.detach()[None]  # a scalar cannot be sliced
+            kept.append((target, target.clone()))
+        else:
+            copy, spare = spare[: len(view)], spare[len(view) :]
+            copy[:] = view
+            kept.append((view, copy))
+    return kept
 
 
 class Restore:
@@ -47,7 +56,7 @@ class Restore:
         # Bytes go straight into the live tensors. A large state has no room for a copy to go back to.
         small = sum(tensor.nbytes for tensor in self._overwritten) <= LARGEST_UNDO
         reader.once = not small and ranks.size == 1
-        before = [_backup(tensor) for tensor in self._overwritten] if small else None
+        before = _backups(self._overwritten) if small else None
         try:
             ranks.each(binding.read)
         except BaseException:
