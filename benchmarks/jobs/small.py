@@ -14,6 +14,7 @@ width = int(os.environ.get("WIDTH", "64"))
 model = nn.Sequential(nn.Linear(20, width), nn.GELU(), nn.Dropout(0.1), nn.Linear(width, 5))
 optimizer = torch.optim.AdamW(model.parameters())
 path, start = Path(sys.argv[1], "last.pt"), 0
+path.parent.mkdir(parents=True, exist_ok=True)
 if path.exists():
     saved = torch.load(path)
     model.load_state_dict(saved["model"])

@@ -41,7 +41,8 @@ def test_a_verified_repair_keeps_real_training_the_same_and_refuses_what_does_no
     assert train("killed", "DIE=6").status == -9
     for name in ("missing", "stale", "damaged"):
         shutil.copytree(project.folder / "killed", project.folder / name)
-    assert weights_in(train("killed")) == weights_in(train("whole"))
+    assert weights_in(resumed := train("killed")) == weights_in(train("whole"))
+    assert "Traceback" not in resumed.text
 
     (project.folder / "missing/.last.pt.samerun-0").unlink()
     shutil.copy(project.folder / "whole/last.pt", project.folder / "stale")

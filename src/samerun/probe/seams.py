@@ -1,5 +1,6 @@
 """Follow the job line by line through the functions that lead to its forward pass, and no others."""
 
+import atexit
 import itertools
 import sys
 import threading
@@ -23,6 +24,7 @@ class Tracer:
         self._on_line = on_line
         self._previous: dict[int, Any] = {}
         """By thread, since a loader's own may be the first to read the checkpoint."""
+        atexit.register(self.stop)  # A job may end on a save, and Python takes our modules apart before its last calls.
 
     def follows(self, frame: FrameType) -> bool:
         code = stack.code_id(frame.f_code)
