@@ -128,3 +128,13 @@ def test_a_scheduler_that_loads_without_one_of_its_keys_is_still_observed(projec
     (lacking,) = [drill for drill in drills if drill["what"] == "scheduler.bin lacks last_epoch"]
     assert lacking["outcome"] == "silent"
     assert "first to differ" in lacking["detail"]
+
+
+def test_a_text_file_that_holds_the_step_is_a_part_of_the_checkpoint(project, saver):
+    saver(
+        load="start = int((out / 'step.txt').read_text())",
+        save="publish(path, encoded(state)); publish(out / 'step.txt', b'%d' % (step + 1))",
+    )
+    outcome = project.drill("--no-timed", "--only", "manifest,wrong-generation")
+    silent = {drill["what"] for drill in outcome.result["drills"] if drill["outcome"] == "silent"}
+    assert silent == {"step.txt gives its number as 9", "step.txt is that of step 4", "last.pt is that of step 4"}

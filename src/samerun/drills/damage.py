@@ -17,10 +17,11 @@ from samerun.jobs.calls import is_log
 from samerun.jobs.snapshots import Snapshot
 from samerun.probe.naming import family as kind_of
 from samerun.trials.leftovers import CHECKPOINT_SUFFIXES
+from samerun.trials.points import Point
 
 MOST_KEYS = 10
 UNSUPPORTED = 999
-_STEP = re.compile(r"""(?<![^\s"'{,])((\w*(?:step|iteration|epoch))["']?\s*[:=]\s*)(\d+)(?![\d.])""")
+_STEP = re.compile(r"""(?<![^\s"'{,])((\w*(?:step|iteration|epoch))["']?\s*[:=]\s*|\A(?=\d+\s*\Z))(\d+)(?![\d.])""")
 _VERSION = re.compile(r"""(?<![^\s"'{,])((\w*(?:version|schema))["']?\s*[:=]\s*["']?v?)\d+""")
 
 Edit = Callable[[Path], object]
@@ -43,10 +44,17 @@ class Damage:
     def __init__(self, tally: Tally) -> None:
         self.tally, self.ground, self.point = tally, tally.ground, tally.ground.point
         self.workspace, self.files = self.ground.bench.workspace, self.point.snapshot
-        self.saved = [name for name in self.point.save.changed if not is_log(name)]
+        self.saved = self._saved_with(self.point)
         read = self.ground.clean(self.point).run.read
         self.read = [name for name in self.saved if name in read or not read]
         self.texts = {name: text for name in self.read if (text := edits.text_of(self._path(name)))}
+
+    def _saved_with(self, point: Point) -> list[str]:
+        """A text file is no save by itself, but may be a part of one."""
+        earlier = [save.snapshot for save in self.ground.control.saves if save.index < point.save.index]
+        before = earlier[-1] if earlier else self.workspace.tree.base
+        changed = (name for name, entry in point.snapshot.items() if entry.kind == "file" and before.get(name) != entry)
+        return sorted(name for name in changed if not is_log(name))
 
     def cases(self, family: str) -> list[Case]:
         found: list[Case] = []
@@ -117,7 +125,7 @@ class Damage:
     def _wrong_generation(self) -> Iterator[Harm]:
         older = self.ground.points[0]
         for name in self.read if older is not self.point and self.read[1:] else ():
-            alike = [[n for n in p.save.changed if kind_of(n) == kind_of(name)] for p in (self.point, older)]
+            alike = [[n for n in self._saved_with(p) if kind_of(n) == kind_of(name)] for p in (self.point, older)]
             for twin in alike[1][alike[0].index(name) :][:1]:
                 files = self.files | {name: older.snapshot[twin]._replace(modified=self.files[name].modified)}
                 yield name, f"is that of step {older.step}", "generations-unchecked", files.copy
@@ -128,7 +136,7 @@ class Damage:
         for name, text in self.texts.items():
             for found in list({found[2]: found for found in list(_STEP.finditer(text))[::-1]}.values())[-MOST_KEYS:]:
                 edited = self._rewritten(name, f"{text[: found.start(3)]}{int(found[3]) + 1}{text[found.end(3) :]}")
-                what = f"gives {found[2]} as {int(found[3]) + 1}"
+                what = f"gives {found[2] or 'its number'} as {int(found[3]) + 1}"
                 yield name, what, "manifest-unchecked", edited
                 forge = functools.partial(self._forged, name, edited, None)
                 yield name, f"{what}, with a checksum to match", "unsigned", forge if forging else None
