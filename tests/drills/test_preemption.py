@@ -31,3 +31,9 @@ def test_a_handler_that_saves_in_mid_step_resumes_as_another_run(project, saver)
     saver(setup=f"def handler(*_):\n    {SAVE_NOW}\n    sys.exit(0)\nsignal.signal(signal.SIGTERM, handler)")
     outcome = project.drill("--case", "preempt/once")
     assert outcome.findings["unsound-last-save"]["outcomes"] == ["silent"]
+
+
+def test_a_routine_save_just_before_the_signal_is_not_one_made_in_time(project, saver):
+    saver(every=1)
+    outcome = project.drill("--case", "preempt/once")
+    assert (once(outcome)["outcome"], once(outcome)["saved_in_time"]) == ("recovered", False)

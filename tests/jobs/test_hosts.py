@@ -95,10 +95,11 @@ def test_the_store_survives_the_loss_of_a_rank_or_a_host_and_a_kill_in_any_host_
     store = "import samerun\nstore = samerun.Store(out)\nstart = store.restore({'model': model}) or 0"
     save = "store.save(step + 1, {'model': model})"
     project.script(setup=SETUP + store, resuming="False", after=AVERAGE, save=save, steps=10, finish=FINISH)
-    cases = [word for case in ("preempt/rank", "preempt/node", "kill-in-save/8.3") for word in ("--case", case)]
+    names = ("preempt/rank", "preempt/node", "preempt/in-save", "kill-in-save/8.3")
+    cases = [word for name in names for word in ("--case", name)]
     outcome = project.drill(*cases, command="python launch.py --max-restarts=1 train.py {dir}")
     assert outcome.status == 0
     drills = {drill["case"]: drill for drill in outcome.result["drills"]}
-    assert drills.keys() == {"preempt/rank", "preempt/node", "kill-in-save/8.3", "kill-in-save/8.3-real"}
+    assert drills.keys() == {*names, "kill-in-save/8.3-real"}
     assert "its launcher restarted" in drills["preempt/rank"]["oracle"]
     assert outcome.result["notes"] == []  # No file changed without a call having been seen.

@@ -84,7 +84,8 @@ def _self_tests(tally: Tally) -> list[Drill]:
         ruined = point.snapshot
         for name in {name for earlier in ground.points for name in earlier.files if name in ruined}:
             ruined = checksums.rewritten(tree, ruined, name, b"no checkpoint")
-        before = ground.control.trace.lead.index_after(point.step - 1)
+        lead = ground.control.trace.lead
+        before = lead.index_after(lead.steps_before(ground.aligned(point).start) - 1)
         for label, what, state in (
             ("sound", "nothing is damaged", State(point.snapshot, point.save.index, point)),
             ("ruined", "every checkpoint is overwritten", State(ruined, point.save.index, point)),
@@ -127,9 +128,9 @@ def _summarise(tally: Tally, self_tests: list[Drill], obstacle: str | None) -> D
     for family in tally.families:
         _grade(family, [drill for drill in tally.drills if drill.family == family.name])
     doubts = [f"{family.name}: {family.reason}." for family in tally.families if family.status == "unknown"]
-    if obstacle and doubts:
+    if obstacle and any(family.reason == obstacle for family in tally.families):
         left = ", ".join(family for family in FAMILIES if family not in NEED_TRACING)
-        doubts = [f"No save was seen from within, as {obstacle}. The coverage that is left: {left}.", *doubts[3:]]
+        doubts.insert(0, f"No save was seen from within, as {obstacle}. The coverage that is left: {left}.")
     blind = [f"The self-test in which {t.what} came out {t.outcome}." for t in self_tests if not t.passed]
     if not any(family.status == "passed" for family in tally.families):
         doubts.append("No family that was asked for applies to this job.")

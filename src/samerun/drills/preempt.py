@@ -121,7 +121,7 @@ class Preemption:
         at, alignment = first.index + max(1, (following - first.index) // 2), ground.aligned(began)
         files = began.snapshot if began else ground.bench.workspace.tree.base
         run = self._preempt(f"{name} signalled", files, began, alignment.in_resume(at), alignment.in_resume(self.last))
-        return self._judge(name, self._left(run, began), began, first.step)
+        return self._judge(name, self._left(run, began), began, ground.points_until(max(at, first.save.index))[-1].step)
 
     def _in_a_row(self, name: str, rounds: int) -> Trial:
         point = self.ground.points[0]

@@ -1,6 +1,7 @@
 """`workers`: resume with another number of ranks, or of loader workers."""
 
 import dataclasses
+import functools
 import re
 from collections import Counter
 
@@ -40,7 +41,7 @@ class Workers:
         words, changes = _RANKS.subn(rf"\g<1>{other}", "\0".join(self.ground.bench.workspace.job.resuming))
         if changes and other != ranks:
             what = f"{counted(other, 'rank')} in place of {ranks}"
-            trial = lambda name: self._judge(self._run(name, "gather", tuple(words.split("\0"))), what)  # noqa: E731
+            trial = functools.partial(self._other_ranks, tuple(words.split("\0")), what)
             found.append(Case("workers", "ranks", what, trial, real=True))
         if not found:
             raise Skip(NOT_APPLICABLE)
@@ -71,6 +72,9 @@ class Workers:
         run = self._run(name, "more-workers")
         return self._judge(run, run.trace.notes("workers")[0]) if run.trace.notes("workers") else None
 
+    def _other_ranks(self, words: tuple[str, ...], change: str, name: str) -> Trial:
+        return self._judge(self._run(name, "gather", words), change)
+
     def _judge(self, run: Run, change: str) -> Trial:
         judged, slug = self._outcome(run)
         judged.run = run
@@ -87,9 +91,7 @@ class Workers:
             return Judged("recovered", None, step), ""
         clean = self._run("workers with nothing changed", "gather", briefly=True)
         theirs, ours = (next(iter(one.trace.lead.all(Gathered)), Gathered({})).tensors for one in (clean, run))
-        if {name: size for name, (_, size) in theirs.items() if name in ours} != {
-            name: size for name, (_, size) in ours.items() if name in theirs
-        }:
+        if any(theirs[name][1] != ours[name][1] for name in theirs.keys() & ours.keys()):
             return Judged("unknown", "its state is sharded in a way that samerun cannot put together"), ""
         differing = next((name for name in theirs | ours if theirs.get(name) != ours.get(name)), None)
         if not theirs:  # It updates by hand.

@@ -110,13 +110,17 @@ class _Agent(threading.Thread):
         self._selector.unregister(rank := self._ranks.pop(number))
         rank.close()
 
+    def _answer(self, fields: dict[str, Any]) -> None:
+        read = functools.partial(_blocks, self.path.with_suffix(".bytes")) if fields["kind"] == "write" else None
+        on_call = self.cluster.on_call
+        self.channel.send("answer", on_call(Call(**fields | {"read": read})) if on_call else 0)
+
     def _obey(self, verb: str, word: Any) -> None:
         if verb == "reply":
             self._replies.put(word)
         elif verb == "call":
-            read = functools.partial(_blocks, self.path.with_suffix(".bytes")) if word["kind"] == "write" else None
-            on_call = self.cluster.on_call
-            self.channel.send("answer", on_call(Call(**word | {"read": read})) if on_call else 0)
+            # In a thread of its own, as what is done at a call may need an answer from this very agent.
+            threading.Thread(target=self._answer, args=[word], daemon=True).start()
         elif verb == "paused":
             with contextlib.suppress(OSError):  # The run has just ended.
                 if word not in self._ranks:
