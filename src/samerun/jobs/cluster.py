@@ -1,6 +1,7 @@
 """A workspace's processes on every host: those here directly, and the rest through their agents."""
 
 import contextlib
+import dataclasses
 import functools
 import os
 import queue
@@ -113,7 +114,7 @@ class _Agent(threading.Thread):
     def _answer(self, fields: dict[str, Any]) -> None:
         read = functools.partial(_blocks, self.path.with_suffix(".bytes")) if fields["kind"] == "write" else None
         on_call = self.cluster.on_call
-        self.channel.send("answer", on_call(Call(**fields | {"read": read})) if on_call else 0)
+        self.channel.send("answer", on_call(dataclasses.replace(Call(**fields), read=read)) if on_call else 0)
 
     def _obey(self, verb: str, word: Any) -> None:
         if verb == "reply":
