@@ -9,6 +9,7 @@ from pathlib import Path
 
 import torch
 from check import JOBS, timed
+from transformers import AutoModelForCausalLM
 
 import samerun
 
@@ -32,7 +33,14 @@ def main(folder):
         print(f"  {title}: {seconds:.0f} s, {seconds / plain:.1f}x; {runs} resumes or drills; {found}", flush=True)
     shutil.copyfile(saved, folder.parent / "copy.pt")
     print(f"  diff with a copy: {timed(folder, ['samerun', 'diff', saved, folder.parent / 'copy.pt'])[0]:.1f} s")
-    state, store = torch.load(saved), samerun.Store(folder / "store")
+    through_the_store(samerun.Store(folder / "store"))
+
+
+def through_the_store(store):
+    model = AutoModelForCausalLM.from_pretrained(os.environ["MODEL"])
+    state = {"model": model, "optimizer": torch.optim.AdamW(model.parameters())}
+    model(input_ids=(tokens := torch.arange(8)[None]), labels=tokens).loss.backward()
+    state["optimizer"].step()
     for title, action in (("save", lambda: store.save(1, state)), ("restore", lambda: store.restore(state))):
         began = time.perf_counter()
         action()
