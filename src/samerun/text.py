@@ -2,6 +2,7 @@
 
 import io
 import json
+from collections.abc import Collection
 from pathlib import Path
 
 LARGEST_SAVED = 16 << 20
@@ -23,6 +24,14 @@ def printable(text: str) -> str:
 
 def listed(names: list[str]) -> str:
     return ", ".join(names[:8]) + (f" and {len(names) - 8:,} more" if names[8:] else "")
+
+
+def suggestion(word: str, known: Collection[str], before_list: str) -> str:
+    """The known word that is closest, or else all of them."""
+    import difflib  # Only on the way to an error.
+
+    close = difflib.get_close_matches(word, known, n=1)
+    return f"Did you mean {close[0]}?" if close else f"{before_list}: {', '.join(known)}."
 
 
 def counted(number: int, noun: str) -> str:

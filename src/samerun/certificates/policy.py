@@ -1,6 +1,5 @@
 """What a job must show to be certified: a built-in profile, or a TOML file that changes one."""
 
-import difflib
 import tomllib
 from collections.abc import Collection
 from pathlib import Path
@@ -12,7 +11,7 @@ from msgspec import Meta
 from samerun.drills.record import CRASHES, FAMILIES
 from samerun.drills.settings import NOTICES
 from samerun.errors import SamerunError
-from samerun.text import read_saved
+from samerun.text import read_saved, suggestion
 
 Positive = Annotated[float, Meta(gt=0, le=1e9)]
 Count = Annotated[int, Meta(ge=0, le=10**9)]
@@ -91,8 +90,7 @@ def _resolved(table: dict[str, Any]) -> Policy:
 
 def _expect_one_of(known: Collection[str], word: str, what: str) -> None:
     if word not in known:
-        close = difflib.get_close_matches(word.lower(), known, n=1)
-        advice = f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(known)}."
+        advice = suggestion(word.lower(), known, "Choose from")
         raise ValueError(f"{word!r} is no {what}\n{advice}")
 
 

@@ -1,6 +1,5 @@
 """Defaults for a command's options, from `[tool.samerun]` in the nearest pyproject.toml."""
 
-import difflib
 import shlex
 import tomllib
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 import click
 
 from samerun.errors import SamerunError
+from samerun.text import suggestion
 
 OF_THE_JOB = ("command", "resume", "resume_command", "checkpoint", "output", "save_every")
 SHARED = (*OF_THE_JOB, "steps", "timeout", "fork")
@@ -41,8 +41,7 @@ def _defaults(command: click.Command | None, table: dict[str, Any], path: Path, 
     defaults = {}
     for key, value in table.items():
         if (param := known.get(key.replace("_", "-"))) is None:
-            close = difflib.get_close_matches(key, known, n=1)
-            advice = f"Did you mean {close[0]}?" if close else f"The settings are: {', '.join(known)}."
+            advice = suggestion(key, known, "The settings are")
             raise SamerunError("bad-settings", f"{path} has an unknown setting under [{title}]: {key}.", advice)
         defaults[str(param.name)] = _as_typed(param, value)
     return defaults

@@ -59,7 +59,7 @@ class Crashes:
             disk, step = recorded.disk, ground.control.trace.lead.steps_before(recorded.save.index)
             for number, crash in enumerate(crashes(disk), start=1):
                 is_kill = family == "kill-in-save"
-                what = f"in the save of step {step}, {(_killed if is_kill else _unpowered)(ground, disk, crash)}"
+                what = f"in the save of step {step}, {(killed if is_kill else _unpowered)(ground, disk, crash)}"
                 telling = is_telling(disk, crash) if is_kill else len(crash.lost) == 1 and crash.manner == "empty"
                 trial, key = functools.partial(self._trial, recorded, crash), functools.partial(disk.key, crash)
                 cases.append(Case(family, f"{step}.{number}", what, trial, telling, key=key))
@@ -170,7 +170,7 @@ def cause_of(ground: Ground, recorded: Recorded, files: Snapshot) -> Cause:
     return cause("left-over", (extra or new)[0])
 
 
-def _killed(ground: Ground, disk: Disk, crash: Crash) -> str:
+def killed(ground: Ground, disk: Disk, crash: Crash) -> str:
     when, effect = ("midway through", crash.at) if crash.is_torn else ("after", crash.at - 1)
     return f"killed {when} {doing(ground, disk.effects[effect].call)}"
 

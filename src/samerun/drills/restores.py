@@ -5,7 +5,7 @@ import functools
 
 from samerun.drills import moments
 from samerun.drills.causes import Cause
-from samerun.drills.crashes import doing, is_telling
+from samerun.drills.crashes import is_telling, killed
 from samerun.drills.disk import Crash, Disk
 from samerun.drills.journal import Journal
 from samerun.drills.oracle import State
@@ -46,7 +46,6 @@ def cases(tally: Tally) -> list[Case]:
         Case(FAMILY, "loaded", "killed in the first step", lambda name: again(name, loaded.files, loaded), real=True),
     ]
     for number, crash in enumerate(moments.kills(disk), start=1):
-        call = disk.effects[crash.at - (not crash.is_torn)].call
-        what = f"killed {'midway through' if crash.is_torn else 'after'} {doing(ground, call)}"
+        what = killed(ground, disk, crash)
         found.append(Case(FAMILY, str(number), what, functools.partial(built, crash), is_telling(disk, crash)))
     return found

@@ -1,11 +1,11 @@
 """Which drills to run, and how many."""
 
-import difflib
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from samerun.drills.record import FAMILIES
 from samerun.errors import SamerunError
+from samerun.text import suggestion
 
 SIGNALS = ("SIGTERM", "SIGUSR1", "SIGUSR2", "SIGINT")
 
@@ -42,7 +42,7 @@ class DrillSettings:
     ranks: int | None = None
     """For `workers`: how many ranks to resume with."""
     memory_cap: int | None = None
-    """Bytes that the job's processes may hold together."""
+    """Bytes that any one process of a resume may hold."""
     mtbf: float | None = None
     """Mean seconds between failures."""
     steps: int | None = None
@@ -61,8 +61,7 @@ class DrillSettings:
             ("signal", filter(None, [self.signal]), SIGNALS),
         ):
             for name in (name for name in given if name not in known):
-                close = difflib.get_close_matches(name, known, n=1)
-                advice = f"Did you mean {close[0]}?" if close else f"There are: {', '.join(known)}."
+                advice = suggestion(name, known, "There are")
                 raise SamerunError("bad-settings", f"There is no {what} called {name}.", advice)
 
     @property
