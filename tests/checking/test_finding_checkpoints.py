@@ -1,6 +1,11 @@
 import pytest
 
 BY_NAME = {"setup": "path = Path(sys.argv[2]) if sys.argv[2:] else path", "resuming": "sys.argv[2:]"}
+BY_A_CHILD = """
+import io, subprocess
+torch.save(state, held := io.BytesIO())
+subprocess.run(["dd", f"of={path}"], input=held.getvalue(), check=True)
+"""
 
 
 def test_the_checkpoint_is_told_from_exports_that_are_written_after_it(project):
@@ -49,11 +54,7 @@ def test_dir_is_filled_in_a_config_file_and_other_braces_are_left_alone(project)
         writer.start()
         opened.wait()
         """,
-        """
-        import io, subprocess
-        torch.save(state, held := io.BytesIO())
-        subprocess.run(["dd", f"of={path}"], input=held.getvalue(), check=True)
-        """,
+        BY_A_CHILD,
     ],
     ids=["thread", "child process"],
 )
@@ -62,6 +63,12 @@ def test_a_save_is_found_whoever_writes_it(project, save):
     outcome = project.check()
     assert outcome.result["verdict"] == "same"
     assert {point["step"] for point in outcome.result["points"]} == {4, 8}
+
+
+def test_an_unannounced_save_among_many_files_is_noticed_before_a_kill(project):
+    setup = "for number in range(0 if path.exists() else 3000): (out / f'{number}.png').touch()"
+    project.script(setup=setup, save=BY_A_CHILD)
+    assert project.check("--no-diagnose").result["verdict"] == "same"
 
 
 def test_a_job_that_starts_over_is_told_how_to_resume(project):

@@ -112,7 +112,10 @@ def execute(workspace: Workspace, order: Order, progress: Callable[[Run], None])
     if order.watch_saves:
         if run.ending == "finished" and (last := supervisor.saves.take(run.index + 1, False)):
             run.saves.append(last)
-        run.files = workspace.tree.snapshot()
+        # A background writer may move on between the last look and the kill, to a step that no save names.
+        has_moved_on = run.ending == "killed" and supervisor.saves.changed()
+        last_seen = run.saves[-1].snapshot if run.saves else order.start
+        run.files = last_seen if has_moved_on else workspace.tree.snapshot()
     with contextlib.suppress(FileNotFoundError):
         notes = (line.partition(" ") for line in (folder / "unprobed").read_text().splitlines())
         run.unprobed = {interpreter: has == "torch" for has, _, interpreter in notes}
@@ -188,10 +191,11 @@ class _Supervisor:
             self.note_reads()
         if seconds := self.order.lingering.get(run.index):
             time.sleep(seconds)
-        if self.order.watch_saves and (save := self.saves.poll(run.index)):
-            run.saves.append(save)
+        self._look_for_a_save()
         self.progress(run)
         decision = self.order.decide(run)
+        if decision != "go":
+            self._look_for_a_save(is_last=True)
         if decision != "kill":
             self._answer(GO if decision == "go" else SURVEY)
         if decision == "survey":
@@ -199,6 +203,10 @@ class _Supervisor:
         if decision != "go":
             run.ending = "killed"
         self.paused = []
+
+    def _look_for_a_save(self, is_last: bool = False) -> None:
+        if self.order.watch_saves and (save := self.saves.poll(self.run.index, is_last)):
+            self.run.saves.append(save)
 
     def _answer(self, answer: bytes) -> None:
         for rank in self.paused:

@@ -12,8 +12,8 @@ from samerun.probe.naming import is_bystander
 
 QUIET_SECONDS = 0.08
 STALLED_SECONDS = 3.0
-CHEAP_SCAN_SECONDS = 0.001
-SCAN_SHARE = 0.03
+FREE_SCAN_SECONDS, SCAN_SHARE = 0.25, 0.03
+"""What a run may spend on looking for saves that the probe did not see begin."""
 
 
 @dataclass
@@ -36,16 +36,15 @@ class SaveWatch:
         self._uses_seen: dict[int, int] = {}
         self._always_open: set[str] = set()
         self._has_background_writer = False
-        self._next_scan = 0.0
+        self._next_scan = time.monotonic() - FREE_SCAN_SECONDS / SCAN_SHARE
 
-    def poll(self, index: int) -> Save | None:
+    def poll(self, index: int, is_last: bool = False) -> Save | None:
         by_trainers, by_others = self._new_writes()
-        if not (by_trainers or by_others) and time.monotonic() < self._next_scan:
+        if not (by_trainers or by_others or is_last) and time.monotonic() < self._next_scan:
             return None
-        started = time.monotonic()
-        changed = self._changed()
-        if (cost := time.monotonic() - started) > CHEAP_SCAN_SECONDS:
-            self._next_scan = started + cost / SCAN_SHARE
+        started = time.thread_time()
+        changed = self.changed()
+        self._next_scan = min(self._next_scan, time.monotonic()) + (time.thread_time() - started) / SCAN_SHARE
         if not changed and not by_others:
             return None
         unclaimed = [name for name in changed if not any(name.startswith(mine) for mine in by_trainers)]
@@ -55,7 +54,7 @@ class SaveWatch:
         return self.take(index, self._has_background_writer)
 
     def take(self, index: int, in_background: bool) -> Save | None:
-        changed = self._changed()
+        changed = self.changed()
         snapshot = self._tree.snapshot() if changed else {}
         kept = sorted(name for name in changed if name in snapshot and snapshot[name].kind == "file")
         return Save(index, snapshot, kept, in_background) if kept else None
@@ -65,7 +64,7 @@ class SaveWatch:
         glob = os.path.basename(self._workspace.job.checkpoint or "")
         return is_bystander(name) and not (is_bystander(glob) and fnmatch.fnmatchcase(os.path.basename(name), glob))
 
-    def _changed(self) -> list[str]:
+    def changed(self) -> list[str]:
         scan = self._tree.scan()
         files = (name for name in self._tree.changes(scan) if not os.path.islink(self._tree.root / name))
         return [name for name in files if not self._is_bystander(name) and name not in self._always_open]
@@ -92,7 +91,7 @@ class SaveWatch:
             if (quiet := time.monotonic() - changed_at) < QUIET_SECONDS:
                 continue
             held = {self._workspace.name_of(path) for path in self._workspace.processes.open_for_writing()}
-            still_open = held.intersection(self._changed())
+            still_open = held.intersection(self.changed())
             if not still_open and self._tree.scan() == scan:
                 return
             if quiet > STALLED_SECONDS:

@@ -167,10 +167,8 @@ class Tour:
         killed, began = line.runs[-1], line.points[-1]
         for save in reversed(killed.saves):
             if save.index and (name := self.candidate.found_in(self.bench, save)):
-                # A background writer may have moved on between the last look and the kill.
-                files = save.snapshot if save.in_background else killed.files
                 index = save.index if self.bench.by_ledger else choice.held_index(self.bench, killed, save)
-                return Point(index, 0, name, save, files, parent=began)
+                return Point(index, 0, name, save, killed.files, parent=began)
         return dataclasses.replace(began, index=line.legs[-1].first, snapshot=killed.files, parent=began)
 
     def _judge(self, line: Line) -> None:
