@@ -87,7 +87,12 @@ def make_job(
 
 
 def split_words(words: Words) -> tuple[str, ...]:
+    if not isinstance(words, str):
+        return tuple(os.fspath(word) for word in words)
+    splitter = shlex.shlex(words, posix=True)
+    splitter.whitespace += "\N{NO-BREAK SPACE}"  # As in a command that was copied from a page.
+    splitter.whitespace_split, splitter.commenters = True, ""
     try:
-        return tuple(shlex.split(words) if isinstance(words, str) else (os.fspath(word) for word in words))
+        return tuple(splitter)
     except ValueError as error:
         raise SamerunError("bad-words", f"Cannot split into words: {words} ({error}).") from error

@@ -9,9 +9,11 @@ import msgspec
 from samerun import bars
 from samerun.drills.record import DrillResult
 from samerun.errors import Exit, SamerunError
+from samerun.files import read_saved, replace
 from samerun.gate.catalogue import IMMUNE_TO_NOISE
+from samerun.record import to_json
 from samerun.result import AgainstBaseline, Result
-from samerun.text import counted, read_saved
+from samerun.text import counted
 
 UNEXPLAINED = "a divergence that no experiment explained in full"
 """It could hide any other fault, so it is never a known gap."""
@@ -49,7 +51,7 @@ def hold(result: Result | DrillResult, path: Path, bar: bars.Bar = "no-loss", up
     known: list[str] = getattr(baseline, result.kind)
     if update and seen.is_complete and UNEXPLAINED not in seen.gaps:
         known[:] = sorted({*seen.gaps, *(gap for gap in known if not seen.covers(gap))})
-        _write(path, baseline)
+        replace(path.resolve(), to_json(baseline))
         result.notes.append(f"{path} now lists {counted(len(known), 'known gap')} for {result.kind}.")
     elif update:
         result.notes.append(f"{path} was left as it is, as not all could be judged or explained.")
@@ -100,11 +102,3 @@ def _of_drill(result: DrillResult) -> Seen:
     )
     judged = {family.name for family in result.families if family.status in ("passed", "failed")}
     return Seen(gaps or [UNEXPLAINED] * (result.verdict == "failed"), bool(judged) and not is_in_doubt, judged)
-
-
-def _write(path: Path, baseline: Baseline) -> None:
-    path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    partial.write_bytes(msgspec.json.format(msgspec.json.encode(baseline)) + b"\n")
-    partial.replace(path)

@@ -1,6 +1,9 @@
 """What a credential looks like: the store refuses to save one, and no report shows one."""
 
+import itertools
 import re
+import shlex
+from collections.abc import Sequence
 
 # ASCII only, and with bounded repeats before a part that can fail: these are run over megabytes of random bytes.
 SHAPES = {
@@ -37,6 +40,16 @@ def credential_in(key: str, value: object) -> str | None:
 
 def redacted(message: str) -> str:
     return ANY_SHAPE.sub(HIDDEN, message)
+
+
+def redacted_command(text: str, command: Sequence[str]) -> str:
+    """Also without what the command gives as the value of an option that is named like a secret."""
+    words = " ".join(command).split()
+    options = [(name, value) for name, value in itertools.pairwise(words) if not value.startswith("-")]
+    for name, value in (*options, *(word.partition("=")[::2] for word in words)):
+        if credential_in(name.lstrip("-"), value) == "secret":
+            text = text.replace(shlex.quote(value), HIDDEN).replace(value, HIDDEN)
+    return redacted(text)
 
 
 def shown(key: str, value: object) -> str:

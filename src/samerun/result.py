@@ -2,11 +2,11 @@
 
 from typing import Literal
 
-import msgspec
 from msgspec import Struct
 
 from samerun.errors import Exit
 from samerun.probe.actions import Action
+from samerun.record import EXITS, Record
 
 Verdict = Literal["same", "diverged", "inconclusive"]
 Evidence = Literal["bitwise", "close", "statistical", "samples", "none"]
@@ -188,16 +188,36 @@ class AgainstBaseline(Struct):
     closed: list[str]
 
 
-class Result(Struct, kw_only=True):
+class JobResult(Record, kw_only=True):
+    """What a check and a drill both say."""
+
     version: int = 1
+    kind: str
+    verdict: str
+    reason: str | None = None
+    """Why the verdict is inconclusive, or rests on weaker evidence."""
+    command: list[str] = []
+    framework: str | None = None
+    kills: int = 0
+    seconds: float = 0.0
+    logs: str | None = None
+    report: str | None = None
+    notes: list[str] = []
+    against_baseline: AgainstBaseline | None = None
+
+    @property
+    def exit_status(self) -> Exit:
+        if self.against_baseline:
+            return self.against_baseline.status
+        return Exit.PASSED if getattr(self, "accepted", False) else EXITS[self.verdict]
+
+
+class Result(JobResult, kw_only=True):
     kind: Literal["check"] = "check"
     verdict: Verdict
     evidence: Evidence
     first_divergent_step: int | None = None
     first_difference: str | None = None
-    reason: str | None = None
-    """Why the verdict is inconclusive, or rests on weaker evidence."""
-    command: list[str] = []
     checks: list[Check]
     points: list[Point]
     kinds_not_offered: list[str] = []
@@ -211,24 +231,6 @@ class Result(Struct, kw_only=True):
     """Whether the policy accepts every cause of a divergence."""
     without_effect: list[str] = []
     """Live state that differs when the job is cut short, and has had no effect yet."""
-    notes: list[str] = []
-    framework: str | None = None
     control_steps: int = 0
     control_finished: bool = True
-    kills: int = 0
-    seconds: float = 0.0
-    logs: str | None = None
-    report: str | None = None
     timeline: Timeline | None = None
-    against_baseline: AgainstBaseline | None = None
-
-    @property
-    def exit_status(self) -> Exit:
-        if self.against_baseline:
-            return self.against_baseline.status
-        if self.verdict == "same" or self.accepted:
-            return Exit.PASSED
-        return Exit.FAULT if self.verdict == "diverged" else Exit.INCONCLUSIVE
-
-    def to_json(self) -> bytes:
-        return msgspec.json.format(msgspec.json.encode(self)) + b"\n"

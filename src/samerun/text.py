@@ -1,20 +1,8 @@
-"""Wording shared by messages and reports, and the text of a file that a person saved."""
+"""Wording shared by messages and reports."""
 
-import io
-import json
-from collections.abc import Collection
-from pathlib import Path
-
-LARGEST_SAVED = 16 << 20
-
-
-def read_saved(path: Path) -> str:
-    """The same text whether an editor saved it as UTF-8 or UTF-16, with a BOM or not, and however lines end."""
-    with path.open("rb") as file:
-        data = file.read(LARGEST_SAVED + 1)
-    if len(data) > LARGEST_SAVED:
-        raise ValueError(f"it is larger than {LARGEST_SAVED >> 20} MiB")
-    return io.StringIO(data.decode(json.detect_encoding(data), "replace"), newline=None).read()
+import re
+import shlex
+from collections.abc import Collection, Iterable, Sequence
 
 
 def printable(text: str) -> str:
@@ -36,3 +24,19 @@ def suggestion(word: str, known: Collection[str], before_list: str) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def size(count: int) -> str:
+    power = min(max(count.bit_length() - 1, 0) // 10, 4)
+    return f"{count / 1024**power:.1f} {'KMGT'[power - 1]}iB" if power else f"{count} B"
+
+
+def columns(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def command_line(words: Iterable[str]) -> str:
+    """As `shlex.join`, but a shell leaves a placeholder alone."""
+    is_plain = re.compile(r"([\w@%+=:,./-]|\{\w+\})+").fullmatch
+    return " ".join(word if is_plain(word) else shlex.quote(word) for word in words)

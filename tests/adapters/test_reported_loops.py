@@ -154,3 +154,17 @@ def test_the_jax_example_is_the_same_until_it_forgets_its_key_and_never_imports_
     assert causes(outcome) == [("rng.generator", "key")]
     assert outcome.result["first_divergent_step"] == 9
     assert project.line_of("manager.save") in outcome.confirmed[0]["fix"]
+
+
+def test_a_drill_kills_it_while_loading_and_times_its_recovery(project):
+    loop(project)
+    outcome = project.drill("--only", "kill-in-restore")
+    assert {drill["case"] for drill in outcome.result["drills"] if drill["passed"]} >= {"kill-in-restore/loading"}
+    stages = {stage["name"]: stage["seconds"] for stage in outcome.result["recovery"]["stages"]}
+    assert 0 < stages["download or read"] + stages["first step"] < outcome.result["recovery"]["seconds"]
+
+
+def test_an_object_that_only_a_library_holds_is_named_by_its_class(project):
+    setup = "import queue\nclass Drift:\n    def __init__(it): it.by = 0.0\n(inbox := queue.Queue())._held = Drift()"
+    loop(project, setup=setup, noise="(vars(inbox._held).update(by=inbox._held.by + 0.1) or inbox._held.by)")
+    assert causes(project.check()) == [("state", "Drift.by")]

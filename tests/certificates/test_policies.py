@@ -4,6 +4,7 @@ from samerun import SamerunError
 from samerun.certificates import requirements
 from samerun.certificates.policy import Policy, read_policy
 from samerun.drills.record import Drill, DrillResult, Family, Recovery
+from samerun.record import EXITS
 from samerun.result import Result
 
 TEXT = '# pour la café\nprofile = "spot"\ngrace-seconds = 120\nmost_steps_lost = 1\n'
@@ -110,4 +111,4 @@ def recovery(seconds):
 )
 def test_only_what_was_shown_meets_a_policy(limits, result, status):
     policy = Policy(drills=("preempt",), drills_if_applicable=("manifest",), **limits)
-    assert requirements.exit_status(requirements.of_drill(policy, result)) == status
+    assert EXITS[requirements.verdict_of(requirements.of_drill(policy, result))] == status

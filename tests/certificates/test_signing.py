@@ -14,6 +14,7 @@ from samerun.certificates.envelope import Envelope, Resource, Signature, Stateme
 from samerun.certificates.keys import Key
 from samerun.cli import main
 from samerun.errors import SamerunError
+from samerun.record import to_json
 
 STATEMENT = Statement(subject=[Resource.of("é.py", b"abc")], predicate_type="urn:test", predicate={"a": "???>>>~~~"})
 PLAIN = serialization.NoEncryption()
@@ -28,7 +29,7 @@ def test_the_signed_bytes_are_those_of_the_specification():
 
 
 def test_the_envelope_holds_an_in_toto_statement():
-    written = msgspec.json.decode(Envelope.around(STATEMENT, Key.generate()).to_json())
+    written = msgspec.json.decode(to_json(Envelope.around(STATEMENT, Key.generate())))
     assert written["payloadType"] == "application/vnd.in-toto+json"
     digest = {"sha256": "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad"}
     assert msgspec.json.decode(base64.b64decode(written["payload"])) == {

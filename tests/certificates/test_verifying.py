@@ -18,6 +18,7 @@ from samerun.certificates.keys import Key
 from samerun.certificates.policy import Policy, read_policy
 from samerun.certificates.requirements import Requirement
 from samerun.cli import main
+from samerun.record import to_json
 from samerun.result import Result
 
 OUT = Path("samerun-certificate")
@@ -107,7 +108,7 @@ def test_a_weaker_policy_does_not_pass_for_a_profile():
 
 def test_what_is_no_certificate_cannot_be_verified():
     statement = Statement(subject=[Resource.of("a", b"")], predicate_type="urn:other", predicate={})
-    Path("other.json").write_bytes(Envelope.around(statement, Key.read(Path("../key"))).to_json())
+    Path("other.json").write_bytes(to_json(Envelope.around(statement, Key.read(Path("../key")))))
     for name in ("other.json", "train.py", "absent"):
         status, output = verify(name)
         assert status == 2 and "[bad-certificate]" in output

@@ -52,6 +52,13 @@ def test_settings_come_from_pyproject_and_the_command_line_wins(project):
     assert "status 5" in project.check("--timeout", 60, command=[]).text
 
 
+def test_a_command_in_the_settings_may_be_pasted_and_saved_as_utf16_but_not_half_quoted(project):
+    (project.folder / "pyproject.toml").write_text("[tool.samerun]\ncommand = \"sh\xa0-c 'exit 5'\"\n", "utf-16")
+    assert "status 5" in project.check(command=[]).text
+    project.write("pyproject.toml", '[tool.samerun]\ncommand = "sh -c \'exit 5"\n')
+    assert "[bad-words]" in project.check(command=[]).text
+
+
 def test_an_unknown_setting_is_an_error_with_a_suggestion(project):
     project.write("pyproject.toml", "[tool.samerun]\nsave_evry = 5\n")
     outcome = project.check()

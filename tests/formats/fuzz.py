@@ -23,8 +23,8 @@ with atheris.instrument_imports(include=["samerun"]):
     from samerun.formats.flatten import flatten
     from samerun.formats.span import Span
     from samerun.formats.tensors import Tensor
+    from samerun.record import to_json
     from samerun.reports.checkpoints import render_comparison, render_inspection
-    from samerun.reports.records import to_json
 
 SMALL = 8_000
 

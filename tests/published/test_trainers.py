@@ -25,6 +25,7 @@ def test_trl_with_lora_resumes_a_stream_exactly_in_its_first_pass_only(project, 
     outcome = project.check(*options, command=f"{SFT} --dataset_streaming --use_peft --lora_target_modules c_attn")
     assert verdicts(outcome) == {5: "same", 15: "diverged"}
     assert [cause["kind"] for cause in outcome.confirmed] == ["data", "rng.torch"]
+    assert "the library changes it at transformers/" in outcome.confirmed[1]["fix"]
     assert "--save-every made Hugging Face Trainer save every 5 steps" in outcome.result["notes"][0]
 
 

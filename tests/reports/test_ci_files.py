@@ -11,10 +11,10 @@ import xmlschema
 from markdown_it import MarkdownIt
 
 from samerun.errors import Exit, SamerunError
+from samerun.record import to_json
 from samerun.reports.digest import digest_of, of_error
 from samerun.reports.junit import render_junit
 from samerun.reports.markdown import render_markdown
-from samerun.reports.records import to_json
 from samerun.reports.sarif import render_sarif
 from samerun.result import AgainstBaseline, Check
 

@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 
 from samerun.jobs.logs import keep
+from samerun.record import to_json
 from samerun.reports.folder import REPORT, RESULT, write_report
 from samerun.reports.page import render_page
-from samerun.reports.records import read, to_json
+from samerun.reports.records import read
 
 
 def test_report_renders_the_same_page_again_from_the_json(record, samerun, tmp_path):
@@ -32,7 +33,7 @@ def test_report_reads_json_as_an_editor_or_powershell_saved_it(encoding, drill, 
     ("contents", "why"),
     [
         (b"", "truncated"),
-        (b"\x80PK", "decode"),
+        (b"\x80PK", "malformed"),
         (b"[" * 100_000, "Expected `object`"),
         (b'{"kind": "check"}', "verdict"),
         (b'{"kind": "cake"}', "cake"),
@@ -67,7 +68,8 @@ def finish(folder, record, number):
         (logs / "states/torn.pt").touch()
         assert keep(types.SimpleNamespace(origin=folder, logs=logs))
         record.notes = [f"command {number}"]
-        assert write_report(record, folder) == REPORT
+        write_report(record, folder)
+        assert record.report == REPORT
 
 
 def test_commands_that_finish_at_once_leave_one_whole_report(drill, tmp_path):

@@ -3,7 +3,6 @@
 import importlib.metadata
 import os
 import platform
-import tempfile
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -16,12 +15,13 @@ from samerun.certificates.envelope import Envelope, Resource, Statement
 from samerun.certificates.keys import Key
 from samerun.certificates.policy import Policy
 from samerun.certificates.requirements import Requirement
-from samerun.credentials import HIDDEN, credential_in, redacted
+from samerun.credentials import redacted_command
 from samerun.drills.record import DrillResult
 from samerun.errors import SamerunError
+from samerun.files import read_saved, replace
 from samerun.jobs.job import Job
+from samerun.record import to_json
 from samerun.result import Result
-from samerun.text import read_saved
 
 PREDICATE_TYPE = "urn:samerun:certificate:v1"
 
@@ -44,10 +44,6 @@ def environment() -> dict[str, str]:
     return system | dict(sorted(packages.items()))
 
 
-def encoded(record: object) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(record)) + b"\n"
-
-
 def evidence_of(job: Job, policy: Policy, check: Result, drill: DrillResult | None) -> dict[str, bytes]:
     command = _without_credentials(job.command)
     described = {
@@ -61,7 +57,7 @@ def evidence_of(job: Job, policy: Policy, check: Result, drill: DrillResult | No
     for name, result in ((CHECK, check), (DRILL, drill)):
         if result:
             records[name] = msgspec.structs.replace(result, command=command, logs=None, report=None)
-    return {name: encoded(record) for name, record in records.items()}
+    return {name: to_json(record) for name, record in records.items()}
 
 
 def claim_of(job: Job, policy: Policy, requirements: list[Requirement], evidence: dict[str, bytes]) -> Claim:
@@ -76,15 +72,7 @@ def claim_of(job: Job, policy: Policy, requirements: list[Requirement], evidence
 
 def _without_credentials(words: Sequence[str]) -> list[str]:
     """A certificate is made to be passed around."""
-    shown = []
-    for before, word in zip(["", *words], words, strict=False):
-        name, equals, value = word.partition("=")
-        if before.startswith("-") and not word.startswith("-") and credential_in(before.lstrip("-"), word) == "secret":
-            word = HIDDEN
-        elif credential_in(name.lstrip("-"), value) == "secret":
-            word = name + equals + HIDDEN
-        shown.append(redacted(word))
-    return shown
+    return [redacted_command(word, words) for word in words]
 
 
 def read_envelope(path: Path) -> Envelope:
@@ -105,13 +93,8 @@ def expect_replaceable(folder: Path) -> None:
 
 def issue(folder: Path, code: list[Resource], claim: Claim, evidence: dict[str, bytes], key: Key) -> Path:
     envelope = Envelope.around(Statement(subject=code, predicate_type=PREDICATE_TYPE, predicate=claim), key)
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".", dir=folder) as staging:
-        files = {CERTIFICATE: envelope.to_json(), **evidence}
-        for name, contents in files.items():
-            Path(staging, name).write_bytes(contents)
-        for name in files:
-            os.replace(Path(staging, name), folder / name)
+    for name, contents in {CERTIFICATE: to_json(envelope), **evidence}.items():
+        replace(folder / name, contents)
     if DRILL not in evidence:
         (folder / DRILL).unlink(missing_ok=True)
     return folder / CERTIFICATE

@@ -5,25 +5,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from msgspec import Struct
-
 from samerun.certificates import certificate, requirements
 from samerun.certificates.code import code_of
 from samerun.certificates.keys import Key
 from samerun.certificates.policy import Policy
-from samerun.certificates.requirements import Requirement
+from samerun.certificates.requirements import Requirement, Verdict
 from samerun.checking import run_check
 from samerun.drills.drilling import run_drill
 from samerun.drills.record import DrillResult
 from samerun.drills.settings import DrillSettings
-from samerun.errors import Exit, SamerunError
+from samerun.errors import SamerunError
 from samerun.jobs.job import Job
+from samerun.record import Record
 from samerun.result import Result
 from samerun.settings import Settings
 from samerun.trials.bench import Progress
-
-Verdict = Literal["passed", "failed", "inconclusive"]
-_VERDICTS: dict[Exit, Verdict] = {Exit.PASSED: "passed", Exit.FAULT: "failed", Exit.INCONCLUSIVE: "inconclusive"}
 
 
 @dataclass
@@ -34,7 +30,7 @@ class Signing:
     """Files that the same command writes, which are no part of the code."""
 
 
-class Certification(Struct, kw_only=True):
+class Certification(Record, kw_only=True):
     version: int = 1
     kind: Literal["certify"] = "certify"
     verdict: Verdict
@@ -43,10 +39,6 @@ class Certification(Struct, kw_only=True):
     policy: Policy
     check: Result
     drill: DrillResult | None
-
-    @property
-    def exit_status(self) -> Exit:
-        return requirements.exit_status(self.requirements)
 
 
 def run_certify(
@@ -58,7 +50,7 @@ def run_certify(
     outputs = [signing.folder, *signing.other_outputs]
     code = code_of(job, policy.code, outputs)
     tried = _try(job, policy, settings, progress)
-    if tried.exit_status == Exit.PASSED:
+    if tried.verdict == "passed":
         if changed := set(code) ^ set(code_of(job, policy.code, outputs)):
             problem = f"{min(file.name for file in changed)} changed while the job was being tested."
             raise SamerunError("code-changed", problem, "Nothing was signed. Certify it again.")
@@ -80,7 +72,7 @@ def _try(job: Job, policy: Policy, settings: Settings, progress: Progress) -> Ce
     if policy.families and found[0].status == "passed":
         drill = run_drill(job, _drill_settings(policy, settings), progress)
         found += requirements.of_drill(policy, drill)
-    verdict = _VERDICTS[requirements.exit_status(found)]
+    verdict = requirements.verdict_of(found)
     return Certification(verdict=verdict, requirements=found, policy=policy, check=check, drill=drill)
 
 

@@ -12,6 +12,7 @@ from samerun.certificates import CERTIFICATE, FILES
 from samerun.certificates.envelope import Digest, Resource
 from samerun.errors import SamerunError
 from samerun.jobs.job import Job
+from samerun.jobs.mirror import is_environment
 from samerun.jobs.workspace import CONFIG_SUFFIXES
 
 SOURCES = (".py", ".pyx", ".sh", ".bash", ".sbatch", ".slurm", ".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".so")
@@ -58,11 +59,7 @@ def files_of(folder: Path, globs: Collection[str]) -> set[str]:
 
 
 def _may_hold_code(folder: Path) -> bool:
-    return not (folder.name.startswith(".") or folder.name == "node_modules" or _is_environment(folder))
-
-
-def _is_environment(folder: Path) -> bool:
-    return any(os.path.exists(folder / marker) for marker in ("pyvenv.cfg", "conda-meta"))
+    return not (folder.name.startswith(".") or folder.name == "node_modules" or is_environment(folder))
 
 
 def _is_code(path: Path) -> bool:
@@ -85,6 +82,6 @@ def _named(job: Job) -> Iterator[str]:
         for name in {word, word.rpartition("=")[2].removeprefix("@")}:
             path = Path(os.path.normpath(folder / name))
             is_inside = path.is_relative_to(folder)
-            is_ours = is_inside and not _is_environment(path.parent.parent)
+            is_ours = is_inside and not is_environment(path.parent.parent)
             if (is_ours or name.endswith(SUFFIXES)) and _is_code(path):
                 yield str(path.relative_to(folder)) if is_inside else os.path.normpath(name)

@@ -64,9 +64,6 @@ class Envelope(Struct, rename="camel"):
         signatures = [_decoded(signature.sig).hex() for signature in self.signatures]
         return next((key for key in trusted for signature in signatures if key.accepts(message, signature)), None)
 
-    def to_json(self) -> bytes:
-        return msgspec.json.format(msgspec.json.encode(self)) + b"\n"
-
 
 def signed_bytes(payload_type: str, payload: bytes) -> bytes:
     """DSSE's pre-authentication encoding."""

@@ -11,7 +11,8 @@ from msgspec import Meta
 from samerun.drills.record import CRASHES, FAMILIES
 from samerun.drills.settings import NOTICES
 from samerun.errors import SamerunError
-from samerun.text import read_saved, suggestion
+from samerun.files import read_saved
+from samerun.text import suggestion
 
 Positive = Annotated[float, Meta(gt=0, le=1e9)]
 Count = Annotated[int, Meta(ge=0, le=10**9)]

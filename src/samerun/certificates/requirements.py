@@ -7,10 +7,10 @@ from msgspec import Struct
 
 from samerun.certificates.policy import Policy
 from samerun.drills.record import CRASHES, DrillResult, Family
-from samerun.errors import Exit
 from samerun.result import Result
 from samerun.text import counted
 
+Verdict = Literal["passed", "failed", "inconclusive"]
 Status = Literal["passed", "failed", "unknown", "skipped"]
 """`skipped`: it does not apply, and the policy allows that. What is required and was skipped is `unknown`."""
 
@@ -21,9 +21,9 @@ class Requirement(Struct):
     detail: str
 
 
-def exit_status(requirements: list[Requirement]) -> Exit:
+def verdict_of(requirements: list[Requirement]) -> Verdict:
     statuses = {requirement.status for requirement in requirements}
-    return Exit.FAULT if "failed" in statuses else Exit.INCONCLUSIVE if "unknown" in statuses else Exit.PASSED
+    return "failed" if "failed" in statuses else "inconclusive" if "unknown" in statuses else "passed"
 
 
 def of_check(policy: Policy, check: Result) -> Requirement:
@@ -46,7 +46,7 @@ def of_drill(policy: Policy, drill: DrillResult) -> list[Requirement]:
         found.append(Requirement("drill", "failed", "the job diverged from a good checkpoint"))
     elif not all(test.passed for test in drill.self_tests):
         found.append(Requirement("drill", "unknown", "the drill failed a test of itself"))
-    elif drill.verdict != "passed" and exit_status(found) == Exit.PASSED:
+    elif drill.verdict != "passed" and verdict_of(found) == "passed":
         found.append(Requirement("drill", "failed" if drill.verdict == "failed" else "unknown", drill.reason or ""))
     return found
 

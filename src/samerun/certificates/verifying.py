@@ -8,12 +8,13 @@ import msgspec
 from msgspec import Struct
 
 from samerun.certificates import CERTIFICATE, ENVIRONMENT, POLICY
-from samerun.certificates.certificate import PREDICATE_TYPE, Claim, encoded, environment, read_envelope
+from samerun.certificates.certificate import PREDICATE_TYPE, Claim, environment, read_envelope
 from samerun.certificates.code import SOURCES, digest_of, files_of
 from samerun.certificates.envelope import PAYLOAD_TYPE, Resource, Statement
 from samerun.certificates.keys import Key
 from samerun.certificates.policy import PROFILES, Policy, read_policy
-from samerun.errors import Exit, SamerunError
+from samerun.errors import SamerunError
+from samerun.record import Record, to_json
 
 
 class Fault(Struct):
@@ -21,7 +22,7 @@ class Fault(Struct):
     detail: str
 
 
-class Verification(Struct, kw_only=True):
+class Verification(Record, kw_only=True):
     version: int = 1
     kind: Literal["verify"] = "verify"
     verdict: Literal["valid", "invalid"] = "invalid"
@@ -35,10 +36,6 @@ class Verification(Struct, kw_only=True):
     """None if the code was not compared."""
     other_environment: list[str] = []
     """How this one differs from that which was certified. It fails nothing: a reader's is seldom the job's."""
-
-    @property
-    def exit_status(self) -> Exit:
-        return Exit.FAULT if self.faults else Exit.PASSED
 
 
 def verify(path: Path, trusted: Sequence[Key], code: Path | None, policy: Policy | None) -> Verification:
@@ -78,7 +75,7 @@ def _statement(path: Path, payload_type: str, payload: bytes) -> Statement[Claim
 
 
 def _is_of(policy: Policy, claim: Claim) -> bool:
-    return Resource.of(POLICY, encoded(policy)) in claim.evidence
+    return Resource.of(POLICY, to_json(policy)) in claim.evidence
 
 
 def _changes(folder: Path, files: list[Resource]) -> Iterator[str]:

@@ -8,10 +8,12 @@ from samerun.checking import logs
 from samerun.checking.summary import summarise
 from samerun.diagnosis import repair as repairs
 from samerun.diagnosis.diagnose import Explanation, diagnose, leads
+from samerun.files import write
 from samerun.jobs.job import Job
-from samerun.jobs.logs import keep, write
+from samerun.jobs.logs import keep
 from samerun.jobs.workspace import Workspace
 from samerun.probe.actions import RepairFile
+from samerun.record import to_json
 from samerun.result import Advice, Repair, Result
 from samerun.settings import Settings
 from samerun.trials import noise as noises
@@ -137,12 +139,12 @@ def _repair(judgement: _Judgement) -> Repair:
 def _verify(bench: Bench, proposal: RepairFile) -> Repair:
     """Kill the job again with the repair on, and run the whole gate again."""
     path = bench.workspace.new_folder() / "repair.json"
-    path.write_bytes(repairs.to_json(proposal))
+    path.write_bytes(to_json(proposal))
     settings = dataclasses.replace(bench.settings, diagnose=False)
     second = _judge_again(dataclasses.replace(bench, settings=settings, repair=path)).result()
     if second.verdict == "same" and second.evidence == "bitwise":
         proposal.verified = True
-        file = logs.keep_repair(bench, repairs.to_json(proposal))
+        file = logs.keep_repair(bench, to_json(proposal))
         return Repair(True, proposal.actions, file=file, second_check=second)
     why = second.reason or f"{second.first_difference} still differs, at step {second.first_divergent_step}."
     return Repair(False, proposal.actions, f"With it on, the second check did not pass: {why}", second_check=second)

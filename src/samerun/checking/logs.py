@@ -2,7 +2,8 @@
 
 import os
 
-from samerun.jobs.logs import own_folder, write
+from samerun.files import write
+from samerun.jobs.logs import own_folder
 from samerun.trials.bench import Bench
 
 

@@ -98,7 +98,7 @@ def _diverged(tour: Tour, outcome: Outcome, legs: list[Leg], who: str, result: R
 def _resume_diverged(tour: Tour, line: Line, result: Result) -> None:
     run, point = line.runs[-1], line.points[0]
     again = f", killed and resumed {counted(len(line.points) - 1, 'more time')}," if line.points[1:] else ""
-    checkpoint = tour.bench.workspace.shown(point.checkpoint)
+    checkpoint = point.shown(tour.bench)
     who = f"Resumed from {checkpoint} (saved at step {point.step}){again or ','} the job"
     if line.outcome.faults:
         _diverged(tour, line.outcome, line.legs, who, result)
@@ -150,13 +150,13 @@ def _doubt_of_outcome(outcome: Outcome) -> str | None:
 def _points(tour: Tour, line: Line) -> list[Point]:
     """The resumes of a line stand or fall together."""
     verdict: Verdict = "diverged" if line.fails else "inconclusive" if _doubt_of_line(tour, line) else "same"
-    step_of, shown, points = tour.control.trace.lead.step_of, tour.bench.workspace.shown, []
+    step_of, points = tour.control.trace.lead.step_of, []
     for number, (point, saver, leg) in enumerate(zip(line.points, line.legs, line.legs[1:], strict=False)):
         step = step_of(saver.offset + (saver.cut or 0)) - 1
         last = step_of(leg.offset + line.runs[number + 1].index)
         kinds = ["resume of a resume" if number else "work in flight" if line.account.carried else "nothing in flight"]
         kinds = kinds if number or tour.bench.by_ledger else point.kinds
-        points.append(Point(step, shown(point.checkpoint), kinds, max(step, last), verdict, number > 0))
+        points.append(Point(step, point.shown(tour.bench), kinds, max(step, last), verdict, number > 0))
     return points
 
 

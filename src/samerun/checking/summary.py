@@ -1,7 +1,6 @@
 """Gather what the runs of a check showed into its result."""
 
 import itertools
-import re
 
 from samerun.checking.timeline import timeline_of
 from samerun.diagnosis.diagnose import Explanation
@@ -17,8 +16,6 @@ from samerun.trials.points import KINDS
 from samerun.trials.resume import Resume
 from samerun.trials.tour import Tour
 
-_STORED_DATA = re.compile(r"data/(\d{8}-step\d+-[0-9a-f]{16})-r\d+-\d+\.safetensors$")
-"""A checkpoint in samerun's store goes by its manifest."""
 _CHECK_OF_KIND = {
     "rng.torch": ("restored-rng-torch", "restored-rng-cuda"),
     "rng.python": ("restored-rng-python",),
@@ -93,7 +90,7 @@ def _to_blame(tour: Tour, explanation: Explanation) -> set[str]:
 def _point(bench: Bench, tour: Tour, one: Resume) -> Point:
     lead = tour.control.trace.lead
     last = lead.steps_before(one.reached - (one.run.ending != "finished")) if one.reached > one.point.index else 0
-    shown = _STORED_DATA.sub(r"checkpoints/\1.json", bench.workspace.shown(one.point.checkpoint))
+    shown = one.point.shown(bench)
     verdict = verdict_of(one.findings)
     return Point(one.point.step, shown, one.point.kinds, max(last, one.point.step), verdict, bool(one.point.parent))
 

@@ -9,12 +9,12 @@ from typing import Any
 import click
 
 from samerun.errors import SamerunError
-from samerun.jobs.logs import write
+from samerun.files import write
 from samerun.reports.digest import Digest, digest_of, of_error
 from samerun.reports.folder import write_report
 from samerun.reports.junit import render_junit
 from samerun.reports.markdown import render_markdown
-from samerun.reports.records import Record, to_json
+from samerun.reports.records import Reported
 from samerun.reports.sarif import render_sarif
 
 FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
@@ -27,7 +27,7 @@ _OPTIONS = [
 ]
 
 
-def reporting(function: Callable[..., tuple[Record, Callable[[], str]]]) -> Callable[..., None]:
+def reporting(function: Callable[..., tuple[Reported, Callable[[], str]]]) -> Callable[..., None]:
     """The command returns its result and how to word it. This writes the files, prints it, and exits."""
 
     @click.option("--json", "json_file", type=FILE, help="Also write the result as JSON.")
@@ -43,7 +43,7 @@ def reporting(function: Callable[..., tuple[Record, Callable[[], str]]]) -> Call
         write_report(result, Path.cwd())
         click.echo(words())
         if json_file:
-            write(json_file, to_json(result))
+            write(json_file, result.to_json())
         write_for_ci(digest_of(result), files)
         sys.exit(result.exit_status)
 

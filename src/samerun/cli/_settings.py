@@ -7,7 +7,9 @@ from typing import Any
 
 import click
 
+from samerun.api import split_words
 from samerun.errors import SamerunError
+from samerun.files import read_saved
 from samerun.text import suggestion
 
 OF_THE_JOB = ("command", "resume", "resume_command", "checkpoint", "output", "save_every")
@@ -22,8 +24,8 @@ def load(ctx: click.Context, *_: object) -> None:
     if path is None:
         return
     try:
-        table: dict[str, Any] = tomllib.loads(path.read_text("utf-8-sig")).get("tool", {}).get("samerun", {})
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        table: dict[str, Any] = tomllib.loads(read_saved(path)).get("tool", {}).get("samerun", {})
+    except ValueError as error:
         raise SamerunError("bad-settings", f"Cannot read {path}: {error}.") from error
     root = ctx.find_root()
     assert isinstance(root.command, click.Group)
@@ -50,7 +52,7 @@ def _defaults(command: click.Command | None, table: dict[str, Any], path: Path, 
 def _as_typed(param: click.Parameter, value: Any) -> Any:
     """Commands may be strings or lists of words, and a list of one need not be written as a list."""
     if param.nargs == -1:
-        return shlex.split(value) if isinstance(value, str) else value
+        return split_words(value) if isinstance(value, str) else value
     if param.multiple:
         return value if isinstance(value, list) else [value]
     return shlex.join(map(str, value)) if isinstance(value, list) else value

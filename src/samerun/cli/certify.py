@@ -9,14 +9,13 @@ from samerun.certificates.policy import read_policy
 from samerun.cli._job import job_options
 from samerun.cli._reporting import FILE, ci_options, write_for_ci
 from samerun.errors import SamerunError
+from samerun.files import write
 from samerun.jobs.job import Job
-from samerun.jobs.logs import write
 from samerun.reports import drills, terminal
 from samerun.reports.certificates import digest_of_certification, render_certification
 from samerun.reports.digest import of_error
 from samerun.reports.folder import write_report
 from samerun.reports.progress import ProgressLine
-from samerun.reports.records import to_json
 from samerun.settings import Settings
 
 
@@ -66,6 +65,6 @@ def command(
         click.echo(drills.render(result.drill) + "\n")
     click.echo(render_certification(result, policy))
     if json_file:
-        write(json_file, to_json(result))
+        write(json_file, result.to_json())
     write_for_ci(digest_of_certification(result, policy), for_ci)
     sys.exit(result.exit_status)

@@ -8,6 +8,7 @@ import click
 import msgspec
 
 from samerun.cli._reporting import reporting
+from samerun.files import read_saved
 from samerun.formats.comparison.differences import Comparison
 from samerun.formats.parts import Part
 from samerun.reports.checkpoints import render_comparison
@@ -20,7 +21,7 @@ def _read_key_map(ctx: click.Context, parameter: click.Parameter, rules: tuple[s
     for rule in rules:
         old, equals, new = rule.partition("=")
         try:
-            key_map |= {old: new} if equals else msgspec.json.decode(Path(rule).read_bytes(), type=dict[str, str])
+            key_map |= {old: new} if equals else msgspec.json.decode(read_saved(Path(rule)), type=dict[str, str])
         except (OSError, ValueError) as error:
             raise click.BadParameter(f"{rule!r} is not OLD=NEW, or a JSON file of such pairs ({error})") from error
     return key_map

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
+from samerun.files import write
 from samerun.reports.checkpoints import render_inspection
-from samerun.reports.records import to_json
 
 
 @click.command("inspect")
@@ -23,5 +23,5 @@ def command(ctx: click.Context, path: Path, quick: bool, json_file: Path | None)
     inspection = inspect_checkpoint(path, quick=quick)
     click.echo(render_inspection(inspection))
     if json_file:
-        json_file.write_bytes(to_json(inspection))
+        write(json_file, inspection.to_json())
     ctx.exit(inspection.exit_status)

@@ -6,7 +6,7 @@ import click
 
 from samerun.cli._reporting import FILE, ci_options, write_for_ci
 from samerun.errors import SamerunError
-from samerun.jobs.logs import write
+from samerun.files import write
 from samerun.reports import records
 from samerun.reports.digest import digest_of
 from samerun.reports.folder import RESULT

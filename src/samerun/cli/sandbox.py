@@ -6,7 +6,8 @@ import click
 
 from samerun.certificates.keys import Key
 from samerun.cli._reporting import FILE
-from samerun.jobs.logs import own_folder, write
+from samerun.files import write
+from samerun.jobs.logs import own_folder
 from samerun.reports.progress import ProgressLine
 from samerun.sandbox.page import render_sandbox
 from samerun.sandbox.runs import record

@@ -8,11 +8,13 @@ from typing import Any
 import click
 
 from samerun.errors import Exit, SamerunError
+from samerun.files import read_saved
 from samerun.store import listing
 from samerun.store.keeper import Keeper
 from samerun.store.retention import Retention
 from samerun.text import counted, printable
 
+MOST_MIB = 256
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
@@ -133,4 +135,4 @@ def export(store: Keeper, file: Path, checkpoint: int | str | None, entry: str) 
 @click.option("--check", "report", type=FILE, required=True, help="What `samerun check --json` wrote.")
 def savings(store: Keeper, report: Path) -> None:
     """Say how many bytes reuse saves, for a job that has passed `samerun check`."""
-    _echo(listing.savings(store, report.read_bytes()))
+    _echo(listing.savings(store, read_saved(report, MOST_MIB)))

@@ -7,9 +7,8 @@ from samerun.certificates.keys import Key
 from samerun.certificates.policy import read_policy
 from samerun.certificates.verifying import verify
 from samerun.cli._reporting import FILE
-from samerun.jobs.logs import write
+from samerun.files import write
 from samerun.reports.certificates import render_verification
-from samerun.reports.records import to_json
 
 
 @click.command()
@@ -39,5 +38,5 @@ def command(
     found = verify(certificate, trusted, None if no_code else code, None if policy is None else read_policy(policy))
     click.echo(render_verification(found))
     if json_file:
-        write(json_file, to_json(found))
+        write(json_file, found.to_json())
     sys.exit(found.exit_status)

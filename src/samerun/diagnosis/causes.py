@@ -180,6 +180,8 @@ class Explainer:
             self.saved_at,
             self.loaded_at,
         )
+        if cause.spoiled_at and not (self.lab.bench.workspace.folder / cause.spoiled_at.rpartition(":")[0]).exists():
+            cause.fix = fixes.IN_A_LIBRARY.format(spoiled_at=cause.spoiled_at)
 
     def _shown(self, filename: str) -> str:
         folder = self.lab.bench.workspace.folder

@@ -80,7 +80,7 @@ def _plain_to_see(bench: Bench, failing: Resume) -> Cause | None:
     """A crash or a fresh start was observed directly, and needs no transplant."""
     failure, job = failing.failure, bench.workspace.job
     assert failure
-    checkpoint = bench.workspace.shown(failing.point.checkpoint)
+    checkpoint = failing.point.shown(bench)
     if failure.check == "resume-exit":
         crash = next(iter(failing.run.trace.all(Crash)), None)
         summary = f"the resume from {checkpoint} fails: {failure.detail}"

@@ -33,6 +33,7 @@ _FIX_BY_MANNER = {
     "lost-precision": "save it at full precision{save}, and make sure that loading does not cast it",
     "wrong-parameter": "give the optimizer its parameters in the order that they had when it was saved{load}",
 }
+IN_A_LIBRARY = "restore it as the first step after a resume begins, since the library changes it at {spoiled_at}"
 
 
 def summary(subject: str, cause: Cause, count: int) -> str:

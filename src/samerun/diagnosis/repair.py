@@ -13,6 +13,7 @@ from samerun.diagnosis.diagnose import Explanation
 from samerun.diagnosis.lab import Lab
 from samerun.diagnosis.search import Proof
 from samerun.errors import SamerunError
+from samerun.files import read_saved
 from samerun.probe.actions import Action, AllowNumpyArrays, RepairFile, RestoreLoader, RestoreState, ShiftCounter
 from samerun.probe.events import Crash
 from samerun.probe.naming import family
@@ -20,8 +21,6 @@ from samerun.probe.plan import Seam, Slot
 from samerun.trials.bench import Bench
 from samerun.trials.points import candidates
 from samerun.trials.tour import Tour
-
-MAX_FILE_BYTES = 16 << 20
 
 
 class NoRepair(Exception):
@@ -115,16 +114,11 @@ def _digest(name: str, folder: Path) -> str | None:
     return hashlib.sha256(Path(found).read_bytes()).hexdigest() if found else None
 
 
-def to_json(repair: RepairFile) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(repair)) + b"\n"
-
-
 def load_fitting(path: Path, folder: Path) -> RepairFile:
     again = "Run `samerun check --repair` again, and use the file that it writes."
     try:
-        with open(path, encoding="utf-8-sig") as file:
-            repair = msgspec.json.decode(file.read(MAX_FILE_BYTES), type=RepairFile)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        repair = msgspec.json.decode(read_saved(path), type=RepairFile)
+    except ValueError as error:
         raise SamerunError("bad-repair-file", f"{path} is not a repair file: {error}.", again) from error
     if repair.version != 1 or not repair.verified:
         raise SamerunError("bad-repair-file", f"{path} holds no repair that this samerun has verified.", again)

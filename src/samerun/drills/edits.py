@@ -18,7 +18,7 @@ from samerun.errors import SamerunError
 from samerun.formats.checkpoint import Checkpoint
 from samerun.formats.contents import OPTIMIZER_KEY
 from samerun.formats.flatten import flatten
-from samerun.formats.span import File, Span
+from samerun.formats.span import File
 from samerun.formats.tensors import Stored, Tensor
 
 MAX_TEXT_BYTES = 64 << 20
@@ -35,7 +35,7 @@ class Target(NamedTuple):
 def tensor_targets(path: Path, is_many_archives: bool) -> list[Target]:
     """The largest weight and the largest optimizer tensor. In an unknown format, the likeliest bytes to be either."""
     try:
-        leaves = {} if is_many_archives else flatten(Checkpoint("").load(Span.of_file(path))[0], path.name, 100)
+        leaves = {} if is_many_archives else flatten(Checkpoint.of_file(path).state, path.name, 100)
     except SamerunError:
         leaves = {}
     if leaves and not any(isinstance(leaf, Tensor) for leaf in leaves.values()):

@@ -19,7 +19,6 @@ from samerun.jobs.snapshots import Snapshot
 from samerun.jobs.tracer import GO_ON, Tracer
 from samerun.probe.hosts import local_pid
 from samerun.probe.naming import family
-from samerun.probe.plan import Plan
 from samerun.trials.bench import Bench
 from samerun.trials.control import STEPS_AFTER_SAVE, checkpoint_saves, run_control
 from samerun.trials.points import Point
@@ -122,11 +121,10 @@ class Ground:
         words: tuple[str, ...] = (),
     ) -> Run:
         """A run that the gate does not judge. It is told to resume from `point`, or without one is started anew."""
-        bench, workspace = bench or self.bench, self.bench.workspace
-        written = [str(workspace.files / name) for name in workspace.tree.written(files) if files[name].kind == "file"]
-        values = {"checkpoint": str(workspace.files / point.checkpoint), "step": str(point.step)} if point else None
-        plan = Plan(checkpoint_files=written)
-        return bench.run(name, files, decide, plan, fork="use" if fork else None, values=values, words=words)
+        named = (point.checkpoint, point.step) if point else None
+        return (bench or self.bench).run(
+            name, files, decide, checkpoint=named, fork="use" if fork else None, words=words
+        )
 
     def aligned(self, point: Point | None) -> Alignment:
         return self.clean(point).alignment if point else Alignment(0)

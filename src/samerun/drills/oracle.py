@@ -8,8 +8,8 @@ from samerun.drills.ground import Ground
 from samerun.drills.record import Outcome
 from samerun.gate.alignment import Alignment, agree
 from samerun.gate.catalogue import BY_EFFECT, IMMUNE_TO_NOISE
-from samerun.gate.findings import Findings, Mismatch
-from samerun.gate.trajectory import RankComparison
+from samerun.gate.findings import Mismatch
+from samerun.gate.trajectory import compare_runs
 from samerun.jobs.run import Run
 from samerun.jobs.saves import Save
 from samerun.jobs.snapshots import Snapshot
@@ -20,8 +20,6 @@ from samerun.trials import outputs
 from samerun.trials.control import STEPS_AFTER_SAVE, how_it_failed
 from samerun.trials.points import Point
 from samerun.trials.resume import Resume, resume
-
-MOST_REFERENCES = 4
 
 
 @dataclass
@@ -185,13 +183,9 @@ class Oracle:
         return Judged("silent" if is_comparable else "unknown", "its parameters after the load are no checkpoint's")
 
     def _differences(self, clean: Resume, made: Resume) -> list[Mismatch]:
-        findings, theirs, ours = Findings(), clean.run, made.run
-        alignment = Alignment(clean.alignment.skipped, made.alignment.skipped)
-        for rank in theirs.trace.ranks.keys() & ours.trace.ranks.keys():
-            pair, names = (theirs.trace.ranks[rank], ours.trace.ranks[rank]), theirs.trace.names | ours.trace.names
-            RankComparison(*pair, rank, alignment, names, findings).finish(
-                theirs.ending == "finished", ours.ending == "finished"
-            )
+        theirs, ours, alignment = clean.run, made.run, Alignment(clean.alignment.skipped, made.alignment.skipped)
+        ended = theirs.ending == "finished", ours.ending == "finished"
+        findings = compare_runs(theirs.trace, ours.trace, alignment, ended)
         point = dataclasses.replace(clean.point, index=alignment.start)
         for found in outputs.compare(self.ground.bench, theirs, ours, point, alignment).differences[:1]:
             index = found.version[1]

@@ -2,11 +2,9 @@
 
 from typing import Literal
 
-import msgspec
 from msgspec import Struct
 
-from samerun.errors import Exit
-from samerun.result import AgainstBaseline
+from samerun.result import JobResult
 
 CRASHES = ("kill-in-save", "power-loss", "disk-full", "kill-in-restore", "preempt")
 """Nobody is there to tidy up after these, so only `recovered` passes."""
@@ -102,12 +100,9 @@ class Recovery(Struct, kw_only=True):
     interval_steps: int | None = None
 
 
-class DrillResult(Struct, kw_only=True):
-    version: int = 1
+class DrillResult(JobResult, kw_only=True):
     kind: Literal["drill"] = "drill"
     verdict: Literal["passed", "failed", "inconclusive"]
-    reason: str | None = None
-    command: list[str] = []
     baseline: Literal["control", "clean-resume"] = "control"
     """`clean-resume`: the job diverges even from a good checkpoint, and was judged against that."""
     families: list[Family]
@@ -117,19 +112,3 @@ class DrillResult(Struct, kw_only=True):
     """Cases that must pass, and cases that must be rejected. `passed` says that the drill told them apart."""
     recovery: Recovery | None = None
     grace_seconds: float | None = None
-    notes: list[str] = []
-    framework: str | None = None
-    kills: int = 0
-    seconds: float = 0.0
-    logs: str | None = None
-    report: str | None = None
-    against_baseline: AgainstBaseline | None = None
-
-    @property
-    def exit_status(self) -> Exit:
-        if self.against_baseline:
-            return self.against_baseline.status
-        return {"passed": Exit.PASSED, "failed": Exit.FAULT, "inconclusive": Exit.INCONCLUSIVE}[self.verdict]
-
-    def to_json(self) -> bytes:
-        return msgspec.json.format(msgspec.json.encode(self)) + b"\n"

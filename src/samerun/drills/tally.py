@@ -1,11 +1,9 @@
 """Run a family's cases, within its budget, and gather what they showed."""
 
 import random
-import re
-import shlex
 import shutil
 import time
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,6 +14,7 @@ from samerun.drills.record import CRASHES, Coverage, Drill, Family, Finding
 from samerun.drills.settings import DrillSettings
 from samerun.jobs.logs import LAST
 from samerun.jobs.snapshots import Snapshot
+from samerun.text import command_line
 
 REAL = "-real"
 """Ends the name of a real kill that repeats a built case."""
@@ -160,16 +159,10 @@ class Tally:
     def _replay(self, case: str) -> str:
         job, settings, usual = self.ground.bench.workspace.job, self.ground.settings, DrillSettings()
         options: list[tuple[str, object]] = [("case", case), *(("output", path) for path in job.outputs)]
-        options += [("resume", _joined(job.resume)), ("resume-command", _joined(job.resume_command))]
+        options += [("resume", command_line(job.resume)), ("resume-command", command_line(job.resume_command))]
         options += [("checkpoint", job.checkpoint), ("save-every", job.save_every)]
         for name in ("saves", "notice", "signal", "grace", "ranks", "memory_cap", "steps"):
             if (value := getattr(settings, name)) != getattr(usual, name):
                 options.append((name.replace("_", "-"), value))
         words = [word for name, value in options if value for word in (f"--{name}", str(value))]
-        return _joined(["samerun", "drill", *words, "--", *job.command])
-
-
-def _joined(words: Iterable[str]) -> str:
-    """As `shlex.join`, but a shell leaves a placeholder alone."""
-    is_plain = re.compile(r"([\w@%+=:,./-]|\{\w+\})+", re.ASCII).fullmatch
-    return " ".join(word if is_plain(word) else shlex.quote(word) for word in words)
+        return command_line(["samerun", "drill", *words, "--", *job.command])

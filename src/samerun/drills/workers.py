@@ -10,8 +10,7 @@ from samerun.drills.oracle import Judged
 from samerun.drills.tally import Case, Skip, Tally, Trial
 from samerun.gate.alignment import Alignment
 from samerun.gate.epochs import epoch_starts, rows_of
-from samerun.gate.findings import Findings
-from samerun.gate.trajectory import RankComparison, first_difference
+from samerun.gate.trajectory import compare_runs, first_difference
 from samerun.jobs.run import Decision, Run
 from samerun.probe.events import Gathered
 from samerun.probe.plan import Drill
@@ -104,11 +103,7 @@ class Workers:
     def _passes_the_gate(self, run: Run) -> bool:
         if run.trace.ranks.keys() != self.control.trace.ranks.keys():
             return False
-        findings, names = Findings(), self.control.trace.names | run.trace.names
-        alignment = Alignment(self.point.index, self.skipped)
-        for rank, ours in run.trace.ranks.items():
-            RankComparison(self.control.trace.ranks[rank], ours, rank, alignment, names, findings).advance()
-        return findings.first_failure is None
+        return not compare_runs(self.control.trace, run.trace, Alignment(self.point.index, self.skipped)).first_failure
 
     def _account(self, run: Run) -> Judged:
         """Over the rest of the epoch. Its last batch may reach into the next, and samplers pad to fill all ranks."""

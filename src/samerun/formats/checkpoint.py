@@ -48,6 +48,12 @@ class Checkpoint:
     # Files that the manifest has no digest for, which leave the checkpoint unverified.
     unlisted: list[str] = field(default_factory=list)
 
+    @classmethod
+    def of_file(cls, path: Path) -> "Checkpoint":
+        checkpoint = cls("", files=[path])
+        checkpoint.state, checkpoint.format = checkpoint.load(Span.of_file(path))
+        return checkpoint
+
     @contextmanager
     def noting_damage(self) -> Iterator[None]:
         """Record damage to one part, and go on to the next."""

@@ -34,17 +34,12 @@ def read_contents(path: Path, digest: "Callable[[Tensor], int]" = lambda tensor:
     from samerun.formats.damage import Damaged
     from samerun.formats.flatten import flatten
     from samerun.formats.folders import dcp
-    from samerun.formats.span import Span
     from samerun.formats.tensors import Tensor
 
-    if dcp.matches(path):
-        checkpoint = dcp.read(path)
-        for fault in checkpoint.faults:
-            raise Damaged(fault.slug, fault.message)
-        state = checkpoint.state
-    else:
-        state, _ = Checkpoint("").load(Span.of_file(path))
-    leaves = flatten(state, path.name, LONGEST_LIST)
+    checkpoint = dcp.read(path) if dcp.matches(path) else Checkpoint.of_file(path)
+    for fault in checkpoint.faults:
+        raise Damaged(fault.slug, fault.message)
+    leaves = flatten(checkpoint.state, path.name, LONGEST_LIST)
     contents = Contents({}, {}, any(map(OPTIMIZER_KEY.search, leaves)))
     for key, leaf in leaves.items():
         if isinstance(leaf, Tensor):

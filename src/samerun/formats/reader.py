@@ -9,7 +9,6 @@ from samerun.formats import store
 from samerun.formats.checkpoint import Checkpoint, Format
 from samerun.formats.folders.assembly import read_folder
 from samerun.formats.folders.manifests import attach_manifest
-from samerun.formats.span import Span
 from samerun.store.pace import collector_paused
 
 ENTRY_POINTS = "samerun.formats"
@@ -27,17 +26,11 @@ def read_checkpoint(path: Path) -> Checkpoint:
     for added in (*added_formats(), store):
         if added.matches(path):
             return added.read(path)
-    checkpoint = _read_folder(path) if path.is_dir() else _read_file(path)
+    checkpoint = _read_folder(path) if path.is_dir() else Checkpoint.of_file(path)
     if isinstance(checkpoint.state, dict) and "pytorch-lightning_version" in checkpoint.state:
         checkpoint.format = "Lightning"
     attach_manifest(checkpoint, path)
     checkpoint.faults = list(dict.fromkeys(checkpoint.faults))
-    return checkpoint
-
-
-def _read_file(path: Path) -> Checkpoint:
-    checkpoint = Checkpoint("", files=[path])
-    checkpoint.state, checkpoint.format = checkpoint.load(Span.of_file(path))
     return checkpoint
 
 

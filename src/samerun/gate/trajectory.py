@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from samerun.gate.alignment import Alignment
 from samerun.gate.findings import Findings, Mismatch, Standing
-from samerun.jobs.trace import Process
+from samerun.jobs.trace import Process, Trace
 from samerun.probe.events import Evaluation, Pass, Prints, Update
 
 Groups = Mapping[str, Prints]
@@ -172,6 +172,17 @@ class RankComparison:
                     self._note("checkpoint-evaluation", index, detail, "harmless")
                 else:
                     self._note("evaluations", index, detail, step=self.control.steps_before(index))
+
+
+def compare_runs(
+    theirs: Trace, ours: Trace, alignment: Alignment, ended: tuple[bool, bool] = (False, False)
+) -> Findings:
+    """Rank by rank, for as far as both went. `ended` says which of them came to their own end."""
+    findings, names, ranks = Findings(), theirs.names | ours.names, ours.ranks
+    for rank, process in theirs.ranks.items():
+        if rank in ranks:
+            RankComparison(process, ranks[rank], rank, alignment, names, findings).finish(*ended)
+    return findings
 
 
 def _same_names(a: Update, b: Update, group: str = "held") -> bool:

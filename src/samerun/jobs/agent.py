@@ -84,10 +84,10 @@ class Agent:
         self._reply([self.host << hosts.PID_BITS | pid for pid in self.kill(spared)])
 
     def on_signal(self, number: int, spared: list[int], only: list[int] | None) -> None:
-        for process in self.processes.alive([*spared, *self._elsewhere()]):
-            if only is None or self.host << hosts.PID_BITS | process.pid in only:
-                with contextlib.suppress(ProcessLookupError):
-                    os.kill(process.pid, number)
+        own = only and [
+            identity % (1 << hosts.PID_BITS) for identity in only if identity >> hosts.PID_BITS == self.host
+        ]
+        self.processes.signal(number, [*spared, *self._elsewhere()], own)
         self._reply([])
 
     def on_open_for_writing(self) -> None:

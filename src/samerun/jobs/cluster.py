@@ -58,12 +58,8 @@ class Cluster(Processes):
         self._ask("kill", list(spared), host=host)
 
     def signal(self, number: int, spared: Collection[int], only: list[int] | None = None) -> None:
-        """To the processes with these ids, or else to all."""
         self._ask("signal", number, list(spared), only)
-        for process in self.alive([*spared, *([] if only else self._left_to_agents())]):
-            if only is None or process.pid in only:
-                with contextlib.suppress(ProcessLookupError):
-                    os.kill(process.pid, number)
+        super().signal(number, [*spared, *([] if only else self._left_to_agents())], only)
 
     def open_for_writing(self) -> set[str]:
         return {*self._ask("open_for_writing"), *super().open_for_writing()}

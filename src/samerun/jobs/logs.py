@@ -47,9 +47,3 @@ def keep(workspace: "Workspace") -> str | None:
     except OSError:
         return None
     return LAST
-
-
-def write(path: Path, contents: bytes) -> None:
-    """To a file that the user named."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(contents)

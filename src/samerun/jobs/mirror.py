@@ -84,6 +84,9 @@ def _copy_small_files(root: Path, origin: Path, hidden: set[Path]) -> None:
             make(real, ours)
 
 
+def is_environment(folder: Path) -> bool:
+    return any(os.path.exists(folder / marker) for marker in ("pyvenv.cfg", "conda-meta"))
+
+
 def _is_source_of_work(folder: Path) -> bool:
-    is_environment = any(os.path.exists(folder / marker) for marker in ("pyvenv.cfg", "conda-meta"))
-    return folder.name not in _LINKED_WHOLE and not is_environment and os.access(folder, os.R_OK | os.X_OK)
+    return folder.name not in _LINKED_WHOLE and not is_environment(folder) and os.access(folder, os.R_OK | os.X_OK)

@@ -46,6 +46,13 @@ class Processes:
                 time.sleep(0.001)
         return killed - {process.pid for process in alive}
 
+    def signal(self, number: int, spared: Collection[int], only: list[int] | None = None) -> None:
+        """To the processes with these ids, or else to all."""
+        for process in self.alive(spared):
+            if only is None or process.pid in only:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(process.pid, number)
+
     def reap(self) -> None:
         """A zombie still holds its id, and would look alive to a resume that finds it in a lock file."""
         for pid, process in self._ours.items():

@@ -75,13 +75,12 @@ class Order:
     decide: Callable[[Run], Decision]
     patience: float
     """Seconds without a pass after which the job counts as hung."""
+    must_die: Callable[[Run], bool]
+    """Asked between passes too."""
+    lingering: Mapping[int, float]
+    """By pass: seconds to hold the job before looking for a save."""
     values: dict[str, str] = field(default_factory=dict)
     variables: dict[str, str] = field(default_factory=dict)
-    watch_saves: bool = True
-    must_die: Callable[[Run], bool] = lambda _: False
-    """Asked between passes too."""
-    lingering: Mapping[int, float] = field(default_factory=dict)
-    """By pass: seconds to hold the job before looking for a save."""
 
 
 def execute(workspace: Workspace, order: Order, progress: Callable[[Run], None]) -> Run:
@@ -109,13 +108,12 @@ def execute(workspace: Workspace, order: Order, progress: Callable[[Run], None])
     if run.ending == "running":
         run.ending = "failed" if run.status else "finished"
     supervisor.note_reads()
-    if order.watch_saves:
-        if run.ending == "finished" and (last := supervisor.saves.take(run.index + 1, False)):
-            run.saves.append(last)
-        # A background writer may move on between the last look and the kill, to a step that no save names.
-        has_moved_on = run.ending == "killed" and supervisor.saves.changed()
-        last_seen = run.saves[-1].snapshot if run.saves else order.start
-        run.files = last_seen if has_moved_on else workspace.tree.snapshot()
+    if run.ending == "finished" and (last := supervisor.saves.take(run.index + 1, False)):
+        run.saves.append(last)
+    # A background writer may move on between the last look and the kill, to a step that no save names.
+    has_moved_on = run.ending == "killed" and supervisor.saves.changed()
+    last_seen = run.saves[-1].snapshot if run.saves else order.start
+    run.files = last_seen if has_moved_on else workspace.tree.snapshot()
     with contextlib.suppress(FileNotFoundError):
         notes = (line.partition(" ") for line in (folder / "unprobed").read_text().splitlines())
         run.unprobed = {interpreter: has == "torch" for has, _, interpreter in notes}
@@ -205,7 +203,7 @@ class _Supervisor:
         self.paused = []
 
     def _look_for_a_save(self, is_last: bool = False) -> None:
-        if self.order.watch_saves and (save := self.saves.poll(self.run.index, is_last)):
+        if save := self.saves.poll(self.run.index, is_last):
             self.run.saves.append(save)
 
     def _answer(self, answer: bytes) -> None:

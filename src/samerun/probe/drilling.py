@@ -5,9 +5,7 @@ import signal
 from collections.abc import Callable
 from typing import Any
 
-import torch
-
-from samerun.probe import files, fingerprint, hooks, stopwatch
+from samerun.probe import files, fingerprint, imports, observing, stopwatch
 from samerun.probe.events import Gathered, Note
 from samerun.probe.link import link
 
@@ -19,9 +17,9 @@ def start() -> None:
     elif drill == "time":
         stopwatch.start()
     else:
-        hooks.observers.insert(0, _Gather())
+        observing.observers.insert(0, _Gather())
     if drill == "more-workers":
-        hooks.wrap(torch.utils.data.DataLoader, "__setattr__", _MoreWorkers())
+        imports.after("torch", lambda torch: observing.wrap(torch.utils.data.DataLoader, "__setattr__", _MoreWorkers()))
 
 
 def _die_on_reading(action: files.Action, path: str) -> None:
@@ -29,18 +27,18 @@ def _die_on_reading(action: files.Action, path: str) -> None:
         os.kill(os.getpid(), signal.SIGKILL)
 
 
-class _Gather(hooks.Observer):
+class _Gather(observing.Observer):
     """Fingerprints the restored state whole, however it is sharded."""
 
     done = False
 
-    def backward_begins(self, losses: tuple[torch.Tensor, ...], inputs: tuple[Any, ...] | None) -> None:
+    def backward_begins(self, losses: tuple[Any, ...], inputs: tuple[Any, ...] | None) -> None:
         if self.done:
             return
         self.done = True
         found = {}
         # A set's order differs between ranks, and they must gather in step.
-        for optimizer in sorted(hooks.optimizers, key=_shapes):
+        for optimizer in sorted(observing.optimizers, key=_shapes):
             held = (parameter for group in optimizer.param_groups for parameter in group["params"])
             for number, parameter in enumerate(held):
                 name = f"{type(optimizer).__name__}'s parameter {number}"
@@ -50,7 +48,7 @@ class _Gather(hooks.Observer):
         link.emit(Gathered(found))
 
 
-def _shapes(optimizer: torch.optim.Optimizer) -> list[tuple[int, ...]]:
+def _shapes(optimizer: Any) -> list[tuple[int, ...]]:
     return [tuple(parameter.shape) for group in optimizer.param_groups for parameter in group["params"]]
 
 

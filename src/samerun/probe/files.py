@@ -93,13 +93,13 @@ def _observe(event: str, args: tuple[Any, ...]) -> None:
         for position, folder in _CHANGED_NAMES[event]:
             path = _absolute(args[position], args[folder])
             if path and event == "os.mkdir" and os.path.lexists(path):
-                _tell("mkdir", path)
+                tell("mkdir", path)
             elif path:
                 _guard(path, follow=False, is_folder=event == "os.mkdir")
                 if event == "os.rename" and position == 1:
-                    _tell("write", path)
+                    tell("write", path)
                 elif event == "os.remove":
-                    _tell("remove", path)
+                    tell("remove", path)
     elif (path := _absolute(args[0])) is None:
         return
     elif event == "shutil.rmtree":
@@ -110,9 +110,9 @@ def _observe(event: str, args: tuple[Any, ...]) -> None:
             _guard(path, follow=True)
     elif args[2] & (os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC):
         _guard(path, follow=True, keep=not args[2] & os.O_TRUNC)
-        _tell("append" if args[2] & os.O_APPEND else "write", path)
+        tell("append" if args[2] & os.O_APPEND else "write", path)
     elif not path.endswith(".py"):
-        _tell("read", path)
+        tell("read", path)
 
 
 def _absolute(path: object, folder: int | None = None) -> str | None:
@@ -126,7 +126,7 @@ def _absolute(path: object, folder: int | None = None) -> str | None:
     return os.path.abspath(name)
 
 
-def _tell(action: Action, path: str) -> None:
+def tell(action: Action, path: str) -> None:
     for real, ours in _aliases.items():
         if (path + os.sep).startswith(real + os.sep):
             path = ours + path.removeprefix(real)
@@ -144,7 +144,7 @@ def _guard(path: str, follow: bool, keep: bool = True, is_folder: bool = False) 
         _own(path if follow else os.path.dirname(path), keep)
         if _may_write(path, follow):
             return
-    _tell("blocked", path + os.sep * is_folder)
+    tell("blocked", path + os.sep * is_folder)
     raise PermissionError(errno.EACCES, "samerun keeps the job from writing outside its workspace", path)
 
 

@@ -16,12 +16,8 @@ from torch.utils.data import dataloader
 
 from samerun.errors import SamerunError
 from samerun.probe import observing
-from samerun.probe.observing import Call
-from samerun.probe.observing import Observer as Observer
-from samerun.probe.observing import observers as observers
-from samerun.probe.observing import wrap as wrap
+from samerun.probe.observing import Call, wrap
 
-optimizers: "weakref.WeakSet[torch.optim.Optimizer]" = weakref.WeakSet()
 schedulers: "weakref.WeakKeyDictionary[Any, None]" = weakref.WeakKeyDictionary()
 
 
@@ -176,7 +172,7 @@ def _next_batch(original: Call, iterator: object) -> Any:
 
 def _new_optimizer(original: Call, optimizer: torch.optim.Optimizer, *args: Any, **kwargs: Any) -> None:
     original(optimizer, *args, **kwargs)
-    optimizers.add(optimizer)
+    observing.optimizers.add(optimizer)
 
 
 def _set_on_scheduler(scheduler: object, name: str, value: object) -> None:

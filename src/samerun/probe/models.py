@@ -9,7 +9,6 @@ from typing import Any
 import torch
 
 from samerun.probe import fingerprint
-from samerun.probe.observing import rank_and_world_size as rank_and_world_size
 
 WRAPPERS = ("_orig_mod.", "_checkpoint_wrapped_module.")
 _SAVED_OPERANDS = ("self", "other", "mat1", "mat2", "input", "target", "indices")

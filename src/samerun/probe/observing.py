@@ -3,6 +3,7 @@
 import functools
 import os
 import sys
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -34,6 +35,8 @@ class Observer:
 
 
 observers: list[Observer] = []
+optimizers: "weakref.WeakSet[Any]" = weakref.WeakSet()
+"""Each of torch's that the job has made."""
 reported: dict[str, object] = {}
 """The job's `parameters` and `optimizer`, as it last reported them. Once it has, torch's hooks tell nothing."""
 
@@ -73,11 +76,11 @@ def call_may_train() -> bool:
     return bool(reported) or sys.modules["torch"].is_grad_enabled()
 
 
-def rank_and_world_size() -> tuple[int, int]:
+def rank_and_world_size(size_without_group: int = 1) -> tuple[int, int]:
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
         return distributed.get_rank(), distributed.get_world_size()
-    return int(os.environ.get("RANK", "0")), 1
+    return int(os.environ.get("RANK", "0")), size_without_group
 
 
 class ReportedLoop:
@@ -96,11 +99,11 @@ class ReportedLoop:
 
     def saving(self, path: str | None, wait: Callable[[], object] | None) -> None:
         if path:
-            files._tell("write", os.path.abspath(path))
+            files.tell("write", os.path.abspath(path))
         if wait:
             tell("save_reported", wait)
 
     def loaded(self, path: str) -> None:
         inside = (os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names)
         for file in inside if os.path.isdir(path) else [path]:
-            files._tell("read", os.path.abspath(file))
+            files.tell("read", os.path.abspath(file))

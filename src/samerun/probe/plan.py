@@ -99,7 +99,7 @@ class Plan(Struct):
     """The real working folder."""
     aliases: dict[str, str] = {}
     """Real paths that lead into the workspace, with where they lead."""
-    checkpoint_files: list[str] = []
+    checkpoint_files: frozenset[str] = frozenset()
     """In a resume, what the interrupted run wrote."""
     save_every: int | None = None
     deterministic: bool = False

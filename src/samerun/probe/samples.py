@@ -10,7 +10,7 @@ import uuid
 from collections.abc import Callable
 from typing import Any
 
-from samerun.probe import files, hosts, imports
+from samerun.probe import files, hosts, imports, observing
 from samerun.probe.events import Hello, LedgerCall, LedgerVerb
 from samerun.probe.link import link
 
@@ -70,7 +70,7 @@ class _Ledger:
     def _step(self, ids: list[int | str], version: int | None) -> None:
         with self._lock:
             if not self._world_size:
-                rank, self._world_size = _rank_and_world_size()
+                rank, self._world_size = observing.rank_and_world_size(int(os.environ.get("WORLD_SIZE", "1")))
                 link.share_trace(rank)
                 link.emit(Hello(hosts.own_id(), rank, self._world_size, None, 0), even_if_muted=True)
             link.trainer = threading.get_ident()
@@ -106,28 +106,18 @@ def _plain_id(one: Any) -> int | str:
     raise TypeError(f"an id is an integer, a string or a tuple of those, and not a {type(one).__name__}")
 
 
-def _rank_and_world_size() -> tuple[int, int]:
-    distributed = sys.modules.get("torch.distributed")
-    if distributed and distributed.is_available() and distributed.is_initialized():
-        return distributed.get_rank(), distributed.get_world_size()
-    return int(os.environ.get("RANK", "0")), int(os.environ.get("WORLD_SIZE", "1"))
-
-
 def _slow_one_worker(fetching: Any) -> None:
     """Another of a DataLoader's workers in each run, so that batches that may overtake each other do."""
 
-    def slowed(fetch: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-        left = DELAYED_BATCHES
+    left = DELAYED_BATCHES
 
-        def fetch_slowly(fetcher: Any, indexes: Any) -> Any:
-            nonlocal left
-            worker = sys.modules["torch.utils.data"].get_worker_info()
-            if left and worker and link.plan.samples and worker.id == link.plan.samples.number % worker.num_workers:
-                left -= 1
-                time.sleep(BATCH_DELAY * (worker.num_workers > 1))
-            return fetch(fetcher, indexes)
-
-        return fetch_slowly
+    def fetch_slowly(fetch: observing.Call, fetcher: Any, indexes: Any) -> Any:
+        nonlocal left
+        worker = sys.modules["torch.utils.data"].get_worker_info()
+        if left and worker and link.plan.samples and worker.id == link.plan.samples.number % worker.num_workers:
+            left -= 1
+            time.sleep(BATCH_DELAY * (worker.num_workers > 1))
+        return fetch(fetcher, indexes)
 
     for fetcher in (fetching._MapDatasetFetcher, fetching._IterableDatasetFetcher):
-        fetcher.fetch = slowed(fetcher.fetch)
+        observing.wrap(fetcher, "fetch", fetch_slowly)

@@ -41,7 +41,7 @@ def start() -> None:
         if link.plan.experiment:
             imports.after_first(_STEP_SOURCES, _start_experiment)
         if link.plan.drill:
-            imports.after("torch", _start_drill)
+            imports.after_first(_STEP_SOURCES, _start_drill)
     if REPAIR_VARIABLE in os.environ:
         imports.after_first(_STEP_SOURCES, lambda _: repairs.start(os.environ[REPAIR_VARIABLE]))
 

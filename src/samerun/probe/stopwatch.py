@@ -6,9 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-import torch
-
-from samerun.probe import files, hooks, imports
+from samerun.probe import files, imports, observing
 from samerun.probe.events import Spent
 from samerun.probe.link import link
 
@@ -18,6 +16,8 @@ _STAGES = {
         "torch:load",
         "pathlib:Path.read_bytes",
         "pickle:load",
+        "numpy:load",
+        "orbax.checkpoint:Checkpointer.restore",
         "safetensors.torch:load_file",
         "torch.distributed.checkpoint.filesystem:FileSystemReader.read_data",
         "fsspec.spec:AbstractFileSystem.get",
@@ -44,7 +44,7 @@ _STAGES = {
 }
 
 
-class _Stopwatch(hooks.Observer):
+class _Stopwatch(observing.Observer):
     def __init__(self) -> None:
         self.is_running, self.has_read, self.step_began = True, False, 0.0
         self.open = threading.local()
@@ -71,17 +71,17 @@ class _Stopwatch(hooks.Observer):
             self.note("opened", time.time())
 
     def call_begins(self, callee: object, args: list[Any], kwargs: dict[str, Any]) -> None:
-        if torch.is_grad_enabled():
+        if observing.call_may_train():
             self.step_began = self.step_began or time.time()
 
-    def backward_begins(self, losses: tuple[torch.Tensor, ...], inputs: tuple[Any, ...] | None) -> None:
+    def backward_begins(self, losses: tuple[Any, ...], inputs: tuple[Any, ...] | None) -> None:
         self.step_began = self.step_began or time.time()
 
     def backward_ended(self) -> None:
-        if not hooks.optimizers:
+        if observing.reported or not observing.optimizers:
             self._stop()
 
-    def update_ended(self, optimizer: torch.optim.Optimizer) -> None:
+    def update_ended(self, optimizer: Any) -> None:
         if link.passes:
             self._stop()
 
@@ -93,7 +93,7 @@ class _Stopwatch(hooks.Observer):
 def start() -> None:
     watch = _Stopwatch()
     watch.note("process start", 0.0)
-    hooks.observers.append(watch)
+    observing.observers.append(watch)
     files.listeners.append(watch.file_used)
     for stage, targets in _STAGES.items():
         for module, _, path in (target.partition(":") for target in targets):
@@ -101,4 +101,4 @@ def start() -> None:
 
 
 def _time(path: list[str], around: Callable[..., Any], module: object) -> None:
-    hooks.wrap(functools.reduce(getattr, path[:-1], module), path[-1], around)
+    observing.wrap(functools.reduce(getattr, path[:-1], module), path[-1], around)

@@ -2,33 +2,21 @@
 
 from __future__ import annotations
 
-import shlex
 from typing import TYPE_CHECKING
 
-import click
-
 from samerun.certificates.requirements import Requirement
+from samerun.reports import style
 from samerun.reports.digest import Case, Digest, digest_of
-from samerun.text import counted, listed, printable
+from samerun.text import columns, command_line, counted, listed, printable
 
 if TYPE_CHECKING:
     from samerun.certificates.certifying import Certification
     from samerun.certificates.verifying import Verification
 
-_COLOURS = {"passed": "green", "valid": "green", "failed": "red", "invalid": "red", "skipped": None}
-
-
-def _coloured(word: str, shown: str) -> str:
-    return click.style(shown, fg=_COLOURS.get(word, "yellow"))
-
 
 def _rows(requirements: list[Requirement]) -> str:
-    width = max(len(it.name) for it in requirements)
-    rows = (
-        f"  {_coloured(it.status, f'{it.status:<8}')} {printable(f'{it.name:<{width}}  {it.detail}')}"
-        for it in requirements
-    )
-    return "\n".join(rows)
+    lines = zip(requirements, columns([(it.name, it.detail) for it in requirements]), strict=True)
+    return "\n".join(f"  {style.status(it.status)} {printable(line)}" for it, line in lines)
 
 
 def _outcome(result: Certification, policy: str) -> str:
@@ -41,7 +29,7 @@ def _outcome(result: Certification, policy: str) -> str:
 
 
 def render_certification(result: Certification, policy: str) -> str:
-    word = _coloured(result.verdict, "CERTIFIED" if result.certificate else result.verdict.upper())
+    word = style.verdict(result.verdict, "CERTIFIED" if result.certificate else "")
     return f"{word}: {printable(_outcome(result, policy))}\n\n{_rows(result.requirements)}"
 
 
@@ -61,14 +49,14 @@ def digest_of_certification(result: Certification, policy: str) -> Digest:
 
 
 def render_verification(found: Verification) -> str:
-    word, claim = _coloured(found.verdict, found.verdict.upper()), found.claim
+    word, claim = style.verdict(found.verdict), found.claim
     if claim is None:
         return f"{word}: no key that you gave signed this certificate as it stands."
     faults = {part: [it.detail for it in found.faults if it.part == part] for part in ("code", "evidence", "policy")}
     unchanged = "not compared" if found.code_files is None else f"{counted(found.code_files, 'file')}, unchanged"
     facts = {
         "signed": f"{claim.issued_at}, by {found.signer}",
-        "command": shlex.join(claim.command),
+        "command": command_line(claim.command),
         "policy": "; ".join([found.profile or "the signer's own, in policy.json", *faults["policy"]]),
         "code": listed(faults["code"]) or unchanged,
         "evidence": listed(faults["evidence"]) or f"{counted(len(claim.evidence), 'file')}, unchanged",

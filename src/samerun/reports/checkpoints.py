@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 import click
 
 from samerun.formats.parts import Part
-from samerun.text import counted, printable
+from samerun.reports import style
+from samerun.text import counted, printable, size
 
 if TYPE_CHECKING:
     from samerun.formats.checkpoint import Finding
@@ -26,17 +27,17 @@ CAPABILITIES = {
 
 
 def render_inspection(report: Inspection) -> str:
-    headline = _headline("FAULTY", "red") if report.faults else _headline("NO FAULT FOUND", "green")
+    headline = style.verdict(report.verdict, "FAULTY" if report.faults else "NO FAULT FOUND")
     held = f"{report.format}, {size(report.bytes)} in {counted(report.files, 'file')}"
     sections = [
-        [f"{headline} {_line(report.path)}" + (f" ({_line(held)})" if report.format else "")],
+        [f"{headline}  {_line(report.path)}" + (f" ({_line(held)})" if report.format else "")],
         [*_findings("fault", report.faults, "red"), *_findings("warning", report.warnings, "yellow")],
         *([_contents(report), _consequences(report)] if report.format else []),
         _rows("note", _first_few(report.notes)),
     ]
     if report.format:
         sections.append(["  Only `samerun check` can prove that a job resumes from it as the same run."])
-    return _joined(sections)
+    return style.joined(sections)
 
 
 def _contents(report: Inspection) -> Iterator[str]:
@@ -91,13 +92,14 @@ def comparison_headline(result: Comparison) -> str:
         f"{counted(result.tensors_compared, 'tensor')} ({size(result.bytes_compared)}) "
         f"and {counted(result.scalars_compared, 'scalar')}"
     )
+    word = style.verdict(result.verdict)
     if result.verdict == "same":
         close = f"{result.within_tolerance:,} only within the tolerance"
-        return f"{_headline('SAME', 'green')} {compared}, {close if result.within_tolerance else 'bit for bit'}"
+        return f"{word}  {compared}, {close if result.within_tolerance else 'bit for bit'}"
     if result.verdict == "different":
         count = counted(len(result.differences), "difference")
-        return f"{_headline('DIFFERENT', 'red')} {count}, after comparing {compared}"
-    return f"{_headline('INCONCLUSIVE', 'yellow')} too little to compare: {compared}"
+        return f"{word}  {count}, after comparing {compared}"
+    return f"{word}  too little to compare: {compared}"
 
 
 def render_comparison(result: Comparison) -> str:
@@ -113,15 +115,7 @@ def render_comparison(result: Comparison) -> str:
         title = click.style(f"  {kind.replace('-', ' ')} ({len(lines):,})", fg="red")
         sections.append([title, *(f"    {_line(line)}" for line in _first_few(lines))])
     sections.append([f"  note  {_line(note)}" for note in _first_few(result.notes, 8)])
-    return _joined([*sections, [click.style(f"  Report: {result.report}", dim=True)] if result.report else []])
-
-
-def _joined(sections: Iterable[Iterable[str]]) -> str:
-    return "\n\n".join(filter(None, map("\n".join, sections)))
-
-
-def _headline(words: str, colour: str) -> str:
-    return click.style(words, fg=colour, bold=True) + " "
+    return style.joined([*sections, style.footer("", result.report)])
 
 
 def _line(text: str) -> str:
@@ -148,8 +142,3 @@ def _pairs(values: Mapping[str, object]) -> str:
     return _some(
         [f"{name} {value:.6g}" if isinstance(value, float) else f"{name} {value}" for name, value in known.items()]
     )
-
-
-def size(count: int) -> str:
-    power = min(max(count.bit_length() - 1, 0) // 10, 4)
-    return f"{count / 1024**power:.1f} {'KMGT'[power - 1]}iB" if power else f"{count} B"

@@ -1,8 +1,6 @@
 """What every kind of result comes down to: a verdict, findings and test cases. Each format renders this."""
 
 import itertools
-import re
-import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
@@ -10,7 +8,7 @@ from typing import Literal
 import click
 
 from samerun import baseline
-from samerun.credentials import HIDDEN, credential_in, redacted
+from samerun.credentials import redacted_command
 from samerun.drills import record as drills
 from samerun.drills.record import DrillResult
 from samerun.errors import Exit, SamerunError
@@ -18,12 +16,11 @@ from samerun.formats.comparison.differences import Comparison
 from samerun.reports import drills as drill_words
 from samerun.reports import samples, terminal
 from samerun.reports.checkpoints import comparison_headline
-from samerun.reports.records import Record
+from samerun.reports.records import Reported
 from samerun.result import AgainstBaseline, Cause, Check, Result
 from samerun.rl.record import Cell, MatrixResult
-from samerun.text import counted, listed
+from samerun.text import command_line, counted, listed
 
-_PLAIN_WORD = re.compile(r"([\w@%+=:,./-]|\{dir\})+")
 VERBATIM = ("files", "replay")
 """The facts of a finding that are to be copied, not read."""
 
@@ -67,20 +64,10 @@ class Digest:
 
     @property
     def command(self) -> str:
-        words = (word if _PLAIN_WORD.fullmatch(word) else shlex.quote(word) for word in self.subject)
-        return _without_credentials(" ".join(words), self.subject)
+        return redacted_command(command_line(self.subject), self.subject)
 
 
-def _without_credentials(text: str, command: list[str]) -> str:
-    """A report may be posted for all to see."""
-    options = [(name, value) for name, value in itertools.pairwise(command) if not value.startswith("-")]
-    for name, value in (*options, *(word.partition("=")[::2] for word in command)):
-        if credential_in(name.lstrip("-"), value) == "secret":
-            text = text.replace(shlex.quote(value), HIDDEN).replace(value, HIDDEN)
-    return redacted(text)
-
-
-def digest_of(record: Record) -> Digest:
+def digest_of(record: Reported) -> Digest:
     match record:
         case Result():
             return _held(_of_check(record), record.against_baseline)
@@ -98,6 +85,8 @@ def _held(digest: Digest, held: AgainstBaseline | None) -> Digest:
             finding.level = "warning" if finding.level == "error" else finding.level
     if held:
         digest.reason = " ".join(filter(None, [baseline.worded(held), digest.reason]))
+    if held and held.status == Exit.FAULT and not held.regressions:
+        digest.verdict, digest.headline = "failed", f"a known gap has closed: {some(held.closed)}"
     return digest
 
 
@@ -126,7 +115,6 @@ def _of_check(result: Result) -> Digest:
     elif result.verdict == "diverged" and not any(cause.confirmed for cause in result.causes):
         summary = f"the first thing to differ is {result.first_difference}" if result.first_difference else None
         findings.insert(0, Finding("diverged", summary or result.reason or "the resume is not the same run"))
-    unused = [f"Lost, with no effect so far: {some(result.without_effect)}."] if result.without_effect else []
     return Digest(
         "check",
         result.exit_status,
@@ -136,7 +124,7 @@ def _of_check(result: Result) -> Digest:
         None if any(finding.summary == result.reason for finding in findings) else result.reason,
         findings,
         list(map(_of_named_check, result.checks)),
-        [*result.notes, *unused],
+        terminal.notes(result),
         result.seconds,
     )
 
@@ -148,10 +136,7 @@ def _of_cause(cause: Cause, result: Result) -> Finding:
     lines = _known({"spoiled": cause.spoiled_at, used: cause.first_used_at, "created": cause.created_at})
     if cause.where and cause.where not in lines.values():
         lines["where"] = cause.where
-    facts: dict[str, str | None] = {
-        "effect": terminal.WEIGHT[cause.severity] + (f": it {cause.effect}" if cause.effect else ""),
-        "ranks": some(cause.ranks),
-    }
+    facts: dict[str, str | None] = {"effect": terminal.weight(cause), "ranks": some(cause.ranks)}
     if result.diagnosis and (steps := result.diagnosis.identical_steps):
         what = "the other causes too" if result.causes[1:] else "nothing else"
         facts["proof"] = f"with it put back and {what}, steps {steps[0]:,} to {steps[1]:,} are bitwise identical"
@@ -185,7 +170,7 @@ def _of_drill(result: DrillResult) -> Digest:
 def _of_drill_finding(finding: drills.Finding, result: DrillResult) -> Finding:
     failed = f"{counted(len(finding.cases), 'drill')} of {', '.join(finding.families)}: {', '.join(finding.outcomes)}"
     first = next((drill_words.told(drill) for drill in result.drills if drill.case in finding.cases[:1]), None)
-    replay = _without_credentials(finding.replay, result.command)
+    replay = redacted_command(finding.replay, result.command)
     facts = _known({"failed": failed, "first": first, "files": finding.state, "replay": replay})
     lines = _known({"where": finding.where})
     return Finding(finding.slug, finding.summary, "confirmed" * finding.confirmed, "error", lines, facts, finding.fix)
@@ -222,8 +207,7 @@ def _of_matrix(result: MatrixResult) -> Digest:
     gaps = sum(cell.outcome == "known-gap" for cell in result.cells)
     headline = f"{len(findings) or 'none'} of {counted(len(cases), 'cell')} failed"
     headline += f", with {counted(gaps, 'known gap')}" if gaps else ""
-    verdict = "failed" if findings else "passed"
-    return Digest("matrix", result.exit_status, verdict, headline, [], None, findings, cases, [], result.seconds)
+    return Digest("matrix", result.exit_status, result.verdict, headline, [], None, findings, cases, [], result.seconds)
 
 
 def _of_cell(cell: Cell) -> Case:

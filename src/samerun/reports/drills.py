@@ -5,10 +5,9 @@ from collections import Counter
 import click
 
 from samerun.drills.record import Drill, DrillResult, Family, Finding, Recovery
-from samerun.reports.terminal import row
+from samerun.reports import style
+from samerun.reports.style import row
 from samerun.text import counted, printable
-
-_COLOURS = {"passed": "green", "failed": "red", "inconclusive": "yellow", "unknown": "yellow"}
 
 
 def render(result: DrillResult, every_drill: bool = False) -> str:
@@ -19,13 +18,11 @@ def render(result: DrillResult, every_drill: bool = False) -> str:
     sections.append([line for note in result.notes for line in row("note", note)])
     tests = f"{sum(test.passed for test in result.self_tests)} of {len(result.self_tests)} self-tests right"
     tally = f"{counted(len(result.drills), 'drill')}, {counted(result.kills, 'real kill')}, {tests}"
-    left = f" Report: {result.report}" if result.report else f" Logs: {result.logs}" if result.logs else ""
-    sections.append([click.style(f"  {tally}, {result.seconds:.1f} s.{left}", dim=True)])
-    return "\n\n".join("\n".join(section) for section in sections if section)
+    return style.joined([*sections, style.footer(f"{tally}, {result.seconds:.1f} s.", result.report, result.logs)])
 
 
 def headline(result: DrillResult) -> str:
-    word = click.style(result.verdict.upper(), fg=_COLOURS[result.verdict], bold=True)
+    word = style.verdict(result.verdict)
     if result.verdict == "failed":
         failed = sum(len(finding.cases) for finding in result.findings)
         return (
@@ -58,8 +55,7 @@ def _family(family: Family, drills: list[Drill], every_drill: bool) -> list[str]
     sampled = f" ({family.tried} of {family.possible:,} states)" if family.coverage else ""
     oracles = {drill.oracle for drill in own if drill.oracle and family.name == "workers"}
     text = family.reason or outcomes + sampled + "".join(f"; judged by {oracle}" for oracle in sorted(oracles))
-    status = click.style(f"{family.status:<8}", fg=_COLOURS.get(family.status), dim=family.status == "skipped")
-    lines = [f"  {status}{family.name:<18}{printable(text)}"]
+    lines = [f"  {style.status(family.status)}{family.name:<18}{printable(text)}"]
     return lines + [printable(f"            {drill.case}  {told(drill)}") for drill in own if every_drill]
 
 

@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING, Any
 from samerun.gate.catalogue import CHECKS
 from samerun.reports import drills, terminal
 from samerun.reports.chart import Axis, Chart
-from samerun.reports.checkpoints import size
 from samerun.reports.digest import VERBATIM, digest_of, some
-from samerun.reports.records import Record
-from samerun.text import counted, printable
+from samerun.reports.records import Reported
+from samerun.text import counted, printable, size
 
 if TYPE_CHECKING:
     import jinja2
@@ -17,7 +16,7 @@ if TYPE_CHECKING:
 LONGEST_TEXT = 2000
 
 
-def render_page(record: Record) -> str:
+def render_page(record: Reported) -> str:
     return render(f"{record.kind}.html", result=record, digest=digest_of(record))
 
 

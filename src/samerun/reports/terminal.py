@@ -1,20 +1,14 @@
 """A check's result, for a person at a terminal or reading a CI log."""
 
-import shutil
-import textwrap
-
-import click
-
 from samerun.gate.catalogue import CHECKS
 from samerun.probe.actions import Action, RestoreLoader, RestoreState, ShiftCounter
-from samerun.reports import samples
+from samerun.reports import samples, style
+from samerun.reports.style import row
 from samerun.result import Cause, Point, Result
 from samerun.text import counted, listed, printable
 
 MOST_POINTS = 12
-_COLOURS = {"same": "green", "diverged": "red", "inconclusive": "yellow"}
-_STATUS_COLOURS = {"passed": "green", "failed": "red", "unknown": "yellow"}
-WEIGHT = {"training": "harms the training", "reproducibility": "costs only reproducibility"}
+_WEIGHT = {"training": "harms the training", "reproducibility": "costs only reproducibility"}
 
 
 def render(result: Result, every_check: bool = False) -> str:
@@ -25,27 +19,22 @@ def render(result: Result, every_check: bool = False) -> str:
         sections.append(row("first", f"to differ: {result.first_difference}", _samples(result)))
     sections += [_cause(cause) for cause in result.causes]
     sections += [_diagnosis(result), _repair(result), _advice(result), _points(result), _checks(result, every_check)]
-    unused = result.without_effect
-    notes = [*result.notes, *([f"Lost, with no effect so far: {listed(unused)}."] if unused else [])]
-    sections.append([line for note in notes for line in row("note", note)])
-    logs = f" Logs: {result.logs}" if result.logs else ""
-    logs = f" Report: {result.report}" if result.report else logs
+    sections.append([line for note in notes(result) for line in row("note", note)])
     tally = f"{counted(len(result.points), 'resume')}, {counted(result.kills, 'real kill')}, {result.seconds:.1f} s."
-    sections.append([click.style(f"  {tally}{logs}", dim=True)])
-    return "\n\n".join("\n".join(section) for section in sections if section)
+    return style.joined([*sections, style.footer(tally, result.report, result.logs)])
 
 
-def row(label: str, *texts: str | None) -> list[str]:
-    width = min(max(shutil.get_terminal_size().columns, 60), 110) - 10
-    wrapped = (
-        textwrap.wrap(printable(text), width, break_long_words=False, break_on_hyphens=False) for text in texts if text
-    )
-    lines = [line for part in wrapped for line in part]
-    return [f"  {click.style(f'{label if not n else chr(32):<7}', bold=True)} {line}" for n, line in enumerate(lines)]
+def notes(result: Result) -> list[str]:
+    unused = result.without_effect
+    return [*result.notes, *([f"Lost, with no effect so far: {listed(unused)}."] if unused else [])]
+
+
+def weight(cause: Cause) -> str:
+    return _WEIGHT[cause.severity] + (f": it {cause.effect}" if cause.effect else "")
 
 
 def headline(result: Result) -> str:
-    word = click.style(result.verdict.upper(), fg=_COLOURS[result.verdict], bold=True)
+    word = style.verdict(result.verdict)
     if result.samples and result.verdict != "inconclusive":
         return word + samples.headline(result)
     failing = next((point for point in result.points if point.verdict == "diverged"), None)
@@ -82,9 +71,8 @@ def _cause(cause: Cause) -> list[str]:
     ]
     if not cause.confirmed:
         return row("lead", f"{cause.summary}  [{cause.kind}, not confirmed]")
-    weight = WEIGHT[cause.severity] + (f": it {cause.effect}" if cause.effect else "")
     return [
-        *row("cause", f"{cause.summary}{ranks}  [{cause.kind}, confirmed]", "; ".join(lines), weight),
+        *row("cause", f"{cause.summary}{ranks}  [{cause.kind}, confirmed]", "; ".join(lines), weight(cause)),
         *row("fix", cause.fix),
     ]
 
@@ -154,7 +142,7 @@ def _checks(result: Result, every_check: bool) -> list[str]:
         return row("checks", f"{passed} passed" + (f"; failed: {', '.join(failed)}" if failed else ""))
     width = max(map(len, CHECKS))
     return [
-        f"  {click.style(f'{check.status:<8}', fg=_STATUS_COLOURS.get(check.status))} {check.name:<{width}}"
+        f"  {style.status(check.status)} {check.name:<{width}}"
         + printable(
             "".join(
                 f"  {label}{value}"

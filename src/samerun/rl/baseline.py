@@ -14,6 +14,7 @@ from pathlib import Path
 import msgspec
 
 from samerun.errors import SamerunError
+from samerun.files import read_saved, replace
 from samerun.rl.player import Source
 from samerun.rl.record import Cell
 from samerun.rl.scenarios import Scenario
@@ -66,22 +67,20 @@ def losses_of(baseline: Baseline, adapter: Source) -> Iterator[Losses]:
 
 def read(path: Path) -> dict[str, dict[str, list[int]]]:
     try:
-        return msgspec.json.decode(path.read_text("utf-8-sig"), type=dict[str, dict[str, list[int]]])
-    except (OSError, UnicodeError, msgspec.DecodeError) as error:
+        return msgspec.json.decode(read_saved(path), type=dict[str, dict[str, list[int]]])
+    except (OSError, ValueError) as error:
         advice = f"To write it from today's losses, run the tests with {UPDATE_VARIABLE}=1."
         raise SamerunError("bad-baseline", f"Cannot read the baseline {path}: {error}.", advice) from error
 
 
-def write(path: Path, cells: list[Cell]) -> None:
+def update(path: Path, cells: list[Cell]) -> None:
     """Keeps what the file says of other scenarios and samplers, which may be another matrix's."""
     table = read(path) if path.exists() else {}
     for cell in cells:
         if not cell.error:
             table.setdefault(cell.scenario, {})[cell.sampler] = cell.lost
     rows = (f"  {json.dumps(name)}: {json.dumps(row)}" for name, row in table.items())
-    new = path.with_name(f".{path.name}.{os.getpid()}")
-    new.write_text("{\n" + ",\n".join(rows) + "\n}\n")
-    new.replace(path)
+    replace(path.resolve(), ("{\n" + ",\n".join(rows) + "\n}\n").encode())
 
 
 def _check_out(ref: str, adapter: Source, tree: Path) -> Source:

@@ -51,7 +51,7 @@ class Matrix:
         with playing(source) as play:
             played = [(*case, self.bar(*case), play(*case)) for case in self.cases]
         if isinstance(self.baseline, Path) and os.environ.get(UPDATE_VARIABLE) == "1":
-            baselines.write(self.baseline, [cell_of(name, *one, []) for one in played])
+            baselines.update(self.baseline, [cell_of(name, *one, []) for one in played])
         with baselines.losses_of(self.baseline, source) as known:
             cells = [cell_of(name, *one, known(*one[:2])) for one in played]
         for cell in cells:

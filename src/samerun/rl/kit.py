@@ -17,7 +17,7 @@ from samerun.rl.record import MatrixResult
 from samerun.rl.samplers import SAMPLERS
 from samerun.rl.scenarios import SCENARIOS, Scenario
 from samerun.rl.stage import describe, source_of
-from samerun.text import printable
+from samerun.text import columns, printable
 
 _PLUGIN = "samerun-matrix"
 _TALLY = {"regression": "regressions", "known-gap": "known gaps", "gap-closed": "gaps closed", "pass": "passes"}
@@ -59,7 +59,7 @@ def matrix(
 
 class _Summary:
     def __init__(self) -> None:
-        self.result, self.report, self.started = MatrixResult(cells=[]), "", time.monotonic()
+        self.result, self.started = MatrixResult(cells=[]), time.monotonic()
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         tables = (getattr(getattr(item, "function", None), "matrix", None) for item in session.items)
@@ -68,18 +68,16 @@ class _Summary:
                 self.result.cells += [] if isinstance(table.cells, SamerunError) else table.cells
         self.result.seconds = round(time.monotonic() - self.started, 2)
         if self.result.cells:
-            self.report = write_report(self.result, session.config.invocation_params.dir) or ""
+            write_report(self.result, session.config.invocation_params.dir)
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         cells = self.result.cells
         if not cells:
             return
         terminalreporter.section("samerun scenario matrix")
-        rows = [(cell.buffer, cell.scenario, cell.sampler, cell.bar, cell.outcome) for cell in cells]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        for row, cell in zip(rows, cells, strict=True):
-            line = "  ".join([*map(str.ljust, row, widths), describe(cell)]).rstrip()
+        rows = [(cell.buffer, cell.scenario, cell.sampler, cell.bar, cell.outcome, describe(cell)) for cell in cells]
+        for line, cell in zip(columns(rows), cells, strict=True):
             terminalreporter.line(printable(line), red=cell.fails, yellow=cell.outcome == "known-gap")
         tally = Counter(_TALLY.get(cell.outcome, "errors") for cell in cells)
         counts = ", ".join(f"{word}: {tally[word]}" for word in (*_TALLY.values(), "errors") if tally[word])
-        terminalreporter.line(counts + (f". Report: {self.report}" if self.report else ""))
+        terminalreporter.line(counts + (f". Report: {self.result.report}" if self.result.report else ""))

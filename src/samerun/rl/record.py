@@ -2,11 +2,10 @@
 
 from typing import Literal
 
-import msgspec
 from msgspec import Struct
 
 from samerun.bars import FAILING, Bar, Outcome
-from samerun.errors import Exit
+from samerun.record import Record
 
 State = Literal["reserved", "partly generated", "committed", "trained", "evicted"]
 
@@ -51,15 +50,13 @@ class Cell(Struct, kw_only=True):
         return self.outcome in (*FAILING, "error")
 
 
-class MatrixResult(Struct, kw_only=True):
+class MatrixResult(Record, kw_only=True):
     version: int = 1
     kind: Literal["matrix"] = "matrix"
     cells: list[Cell]
     seconds: float = 0.0
+    report: str | None = None
 
     @property
-    def exit_status(self) -> Exit:
-        return Exit.FAULT if any(cell.fails for cell in self.cells) else Exit.PASSED
-
-    def to_json(self) -> bytes:
-        return msgspec.json.format(msgspec.json.encode(self)) + b"\n"
+    def verdict(self) -> str:
+        return "failed" if any(cell.fails for cell in self.cells) else "passed"

@@ -6,6 +6,7 @@ import msgspec
 
 from samerun.certificates.envelope import Envelope, Resource, Statement
 from samerun.certificates.keys import Key
+from samerun.record import to_json
 from samerun.reports.page import render
 from samerun.sandbox.runs import Runs
 
@@ -18,7 +19,7 @@ def render_sandbox(runs: Runs, key: Key | None) -> str:
     signer, evidence = key or Key.generate(), msgspec.json.encode(runs)
     subject = [Resource.of("evidence.json", evidence)]
     envelope = Envelope.around(Statement(subject=subject, predicate_type=PREDICATE_TYPE, predicate={}), signer)
-    files = {"evidence": evidence, "envelope": envelope.to_json(), "key": signer.public_bytes}
+    files = {"evidence": evidence, "envelope": to_json(envelope), "key": signer.public_bytes}
     return render(
         "sandbox.html",
         "samerun.sandbox",

@@ -59,7 +59,7 @@ def record(progress: Progress) -> Runs:
         _insist(stored.verdict == "same", "the fixed job resumes the same run from a store")
         job = subprocess.run([sys.executable, "huggingface_job.py", "store", "--store"], capture_output=True)
         _insist(job.returncode == 0, "the fixed job runs to its end")
-        savings = listing.savings(Keeper("store"), stored.to_json())
+        savings = listing.savings(Keeper("store"), stored.to_json().decode())
     return Runs(
         huggingface=huggingface, lightning=lightning, stored=stored, savings=savings, scripts=scripts, versions=versions
     )

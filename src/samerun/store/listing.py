@@ -8,20 +8,12 @@ from samerun.errors import SamerunError
 from samerun.store.catalog import Catalog, Checkpoint
 from samerun.store.manifest import Manifest
 from samerun.store.problems import Damaged
-from samerun.text import counted
+from samerun.text import columns, counted, size
 
 
 class CheckReport(msgspec.Struct):
     verdict: str
     command: list[str] = []
-
-
-def _size(length: float) -> str:
-    for unit in ("B", "KiB", "MiB"):
-        if length < 1024:
-            return f"{length:.4g} {unit}"
-        length /= 1024
-    return f"{length:,.2f} GiB"
 
 
 def _row(store: Catalog, found: Checkpoint) -> list[str]:
@@ -33,14 +25,13 @@ def _row(store: Catalog, found: Checkpoint) -> list[str]:
     notes += [manifest.capability] if manifest.capability != "training_state" else []
     notes += [f"rollback to {manifest.parent}"] if manifest.rolled_back_from else []
     state = ", ".join(sorted(found.marks)) or "available"
-    return [str(found.step), found.id, manifest.time, _size(manifest.length), state, ", ".join(notes)]
+    return [str(found.step), found.id, manifest.time, size(manifest.length), state, ", ".join(notes)]
 
 
 def table(store: Catalog, last: int) -> str:
     listed = store.checkpoints()
     rows = [["step", "id", "saved", "size", "state", ""], *(_row(store, found) for found in listed[-last:])]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    lines = columns(rows)
     if 0 < last < len(listed):
         lines.append(f"The newest {last} of {counted(len(listed), 'checkpoint')}.")
     for failure in list(store.failures().values())[-last:]:
@@ -55,7 +46,7 @@ def authorship(store: Catalog, manifest: Manifest) -> str:
     return f"signed with this {manifest.signer} key" if store.signer else "signature not checked (no --key)"
 
 
-def savings(store: Catalog, check_report: bytes) -> str:
+def savings(store: Catalog, check_report: str) -> str:
     """Writing less is no saving if the run cannot be resumed, so this wants proof that it can."""
     try:
         report = msgspec.json.decode(check_report, type=CheckReport)
@@ -76,6 +67,6 @@ def savings(store: Catalog, check_report: bytes) -> str:
     written = records + sum(file.length for it in recurring for name, file in it.files.items() if it.id in name)
     full = records + sum(it.length for it in recurring)
     return (
-        f"{counted(len(recurring), 'save')} after the first wrote {_size(written)}, against {_size(full)} in "
+        f"{counted(len(recurring), 'save')} after the first wrote {size(written)}, against {size(full)} in "
         f"full: {max(0, 1 - written / full):.1%} fewer bytes."
     )

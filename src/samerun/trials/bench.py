@@ -47,42 +47,34 @@ class Bench:
         name: str,
         start: Snapshot,
         decide: Callable[[Run], Decision],
-        plan: Plan,
+        plan: Plan | None = None,
         *,
-        fork: str | None,
-        values: dict[str, str] | None = None,
-        watch_saves: bool = True,
+        checkpoint: tuple[str, int] | None = None,
+        fork: str | None = "use",
         words: tuple[str, ...] = (),
     ) -> Run:
-        """A resume if it has `values` for the placeholders, and otherwise the job from its start."""
-        job, settings = self.workspace.job, self.settings
+        """Every run starts here. Given a `checkpoint`'s name and step, the job is told to resume from it."""
+        workspace, job, settings = self.workspace, self.workspace.job, self.settings
+        written = (name for name in workspace.tree.written(start) if start[name].kind == "file")
         plan = msgspec.structs.replace(
-            plan,
+            plan or Plan(),
+            checkpoint_files=frozenset(f"{workspace.files}/{name}" for name in written),
             save_every=job.save_every,
             deterministic=self.deterministic,
             drill=self.drill,
             sample_weights=bool(settings.tolerance or settings.repeats),
         )
-        variables = {FORK_VARIABLE: fork} if fork and settings.fork else {}
+        order = Order(name, words or job.command, start, plan, decide, settings.timeout, self.must_die, self.lingering)
+        if checkpoint:
+            order.words = words or job.resuming
+            order.values = {"checkpoint": str(workspace.files / checkpoint[0]), "step": str(checkpoint[1])}
+        if fork and settings.fork:
+            order.variables[FORK_VARIABLE] = fork
         if self.repair:
-            variables[REPAIR_VARIABLE] = str(self.repair)
+            order.variables[REPAIR_VARIABLE] = str(self.repair)
         if self.deterministic:
-            variables["CUBLAS_WORKSPACE_CONFIG"] = os.environ.get("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-        words = words or (job.command if values is None else job.resuming)
-        order = Order(
-            name,
-            words,
-            start,
-            plan,
-            decide,
-            settings.timeout,
-            values or {},
-            variables,
-            watch_saves,
-            self.must_die,
-            self.lingering,
-        )
-        return execute(self.workspace, order, self.progress)
+            order.variables["CUBLAS_WORKSPACE_CONFIG"] = os.environ.get("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        return execute(workspace, order, self.progress)
 
     def reset(self) -> None:
         self.workspace.reset()

@@ -24,6 +24,7 @@ ENOUGH_SAVES = 3
 MOST_STORED_BYTES = 8 << 30
 STEPS_AFTER_SAVE = 2
 MOST_RETRIES = 6
+USAGE_ERRORS = (2, 126, 127)
 
 
 def run_control(bench: Bench, is_enough: Callable[[Run], bool] = lambda _: False) -> Run:
@@ -97,6 +98,12 @@ def refuse_if_hung(bench: Bench, run: Run) -> None:
             f"after {counted(run.trace.lead.steps, 'step')}.",
             f"{run.log_tail()}\nIf it is only slow, raise --timeout.",
         )
+
+
+def refuse_if_misused(resume: Run) -> None:
+    if resume.status in USAGE_ERRORS and not resume.read:
+        problem = f"The command to resume {how_it_ended(resume)} before it read any checkpoint."
+        raise SamerunError("bad-resume-command", problem, f"{resume.log_tail()}\nCheck the words given to --resume.")
 
 
 def how_it_ended(run: Run) -> str:

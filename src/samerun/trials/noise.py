@@ -6,7 +6,7 @@ from samerun.gate import closeness
 from samerun.gate.alignment import Alignment
 from samerun.gate.catalogue import BY_EFFECT, IMMUNE_TO_NOISE
 from samerun.gate.findings import Findings, Mismatch
-from samerun.gate.trajectory import RankComparison, first_difference
+from samerun.gate.trajectory import compare_runs, first_difference
 from samerun.result import Evidence
 from samerun.trials.bench import Bench
 from samerun.trials.resume import Resume, resume
@@ -44,13 +44,9 @@ def find(bench: Bench, tour: Tour) -> Noise | None:
         return None
     twins = (one for one in tour.resumes if one is not failing and one.point.save is failing.point.save)
     twin = next(twins, None) or resume(bench, tour.control, failing.point, failing.until)
-    between = Findings()
-    names = failing.run.trace.names | twin.run.trace.names
-    skipped = failing.alignment.skipped
-    for rank, process in failing.run.trace.ranks.items():
-        if rank in twin.run.trace.ranks:
-            alignment = Alignment(skipped, twin.alignment.skipped)
-            RankComparison(process, twin.run.trace.ranks[rank], rank, alignment, names, between).advance()
+    between = compare_runs(
+        failing.run.trace, twin.run.trace, Alignment(failing.alignment.skipped, twin.alignment.skipped)
+    )
     first = between.first_failure
     if first is None or failing.alignment.in_control(first.index) > failure.index + 1:
         return None
@@ -58,7 +54,7 @@ def find(bench: Bench, tour: Tour) -> Noise | None:
     ours, theirs = (one.run.trace.ranks[first.rank or 0].passes for one in (failing, twin))
     # A layer's noise may be rounded out of the loss, and show first in the gradients.
     layers = (passes[min(first.index, len(passes) - 1)].prints.get("activations") for passes in (ours, theirs))
-    layer = first_difference(next(layers), next(layers), names)
+    layer = first_difference(next(layers), next(layers), failing.run.trace.names | twin.run.trace.names)
     if layer or first.check == "losses":
         entry = f"the forward pass of step {step}" + (f", in {_layer_name(layer)}" if layer else "")
     else:

@@ -18,6 +18,7 @@ from samerun.trials.control import checkpoint_saves
 
 KINDS = ("mid-epoch", "epoch boundary", "later epoch", "mid-accumulation", "resume of a resume")
 
+_STORED_DATA = re.compile(r"data/(\d{8}-step\d+-[0-9a-f]{16})-r\d+-\d+\.safetensors$")
 _UNFINISHED = re.compile(r"(^|[._/-])(tmp|temp|partial|part|incomplete)([._/#-]|$)")
 
 
@@ -56,6 +57,10 @@ class Point:
     @property
     def files(self) -> list[str]:
         return [name for name in self.save.changed if (name + "/").startswith(self.checkpoint + "/")]
+
+    def shown(self, bench: Bench) -> str:
+        """A checkpoint in samerun's store goes by its manifest."""
+        return _STORED_DATA.sub(r"checkpoints/\1.json", bench.workspace.shown(self.checkpoint))
 
 
 def _folders(name: str) -> list[str]:
@@ -125,6 +130,21 @@ def _is_whole(bench: Bench, save: Save, folder: str, files: list[str]) -> bool:
     return len(parts) > 1 and (is_sharded or not has_one_of_its_own)
 
 
+def offers(bench: Bench, control: Run) -> list[tuple[Candidate, list[Point]]]:
+    """The candidates that have a point to resume from, each with all of its points."""
+    found = [(candidate, points_of(bench, control, candidate)) for candidate in candidates(bench, control)]
+    if usable := [offer for offer in found if wanted(bench, offer[1])]:
+        return usable
+    if steps := ", ".join(str(point.step) for point in next((points for _, points in found if points), [])):
+        raise SamerunError("no-such-point", "No checkpoint is of a step given to --at.", f"The job saved at: {steps}.")
+    problem = "No step follows the job's checkpoint, so there is nothing to compare."
+    raise SamerunError("no-checkpoint", problem, "Raise --steps.")
+
+
+def wanted(bench: Bench, offered: list[Point]) -> list[Point]:
+    return [point for point in offered if point.step in bench.settings.at or not bench.settings.at]
+
+
 def points_of(bench: Bench, control: Run, candidate: Candidate) -> list[Point]:
     lead = control.trace.lead
     starts = epoch_starts(lead)
@@ -174,6 +194,12 @@ def in_order_of_interest(points: list[Point]) -> list[Point]:
     for _, point in sorted(enumerate(points), key=lambda pair: f"{pair[0]:0{width}b}"[::-1]):
         chosen.setdefault(point.index, point)
     return list(chosen.values())
+
+
+def loaded_at(bench: Bench, run: Run, point: Point) -> int:
+    """How many passes a resume had made when it first opened the checkpoint."""
+    files, reads = set(point.files), (use for use in run.trace.lead.files if use.action == "read")
+    return next((use.passes for use in reads if bench.workspace.name_of(use.path) in files), 0)
 
 
 def first_write(bench: Bench, run: Run, point: Point, rank: int) -> tuple[int, FileUse] | None:

@@ -12,7 +12,7 @@ from samerun.probe.events import Survey
 from samerun.probe.naming import family
 from samerun.probe.plan import Donate, Plan, Receive, Scout
 from samerun.text import counted
-from samerun.trials import outputs
+from samerun.trials import outputs, points
 from samerun.trials.bench import Bench
 from samerun.trials.control import how_it_failed, refuse_if_hung
 from samerun.trials.points import Point
@@ -56,18 +56,14 @@ def resume(
     anywhere: bool = False,
 ) -> Resume:
     """`anywhere`: the job may begin at any pass up to the point's, or hang, and the caller judges that."""
-    workspace = bench.workspace
     judge = _Judge(bench, control, Resume(point, until), kill_when, anywhere)
-    written = [n for n in workspace.tree.written(point.snapshot) if point.snapshot[n].kind == "file"]
     run = bench.run(
         name or f"resume from step {point.step}{' after a kill' if point.parent else ''}",
         point.snapshot,
         judge.decide,
-        Plan(checkpoint_files=[str(workspace.files / name) for name in written], experiment=experiment),
+        Plan(experiment=experiment),
+        checkpoint=(point.checkpoint, point.step) if point.checkpoint else None,
         fork="use" if fork else None,
-        values={"checkpoint": str(workspace.files / point.checkpoint), "step": str(point.step)}
-        if point.checkpoint
-        else None,
     )
     if not anywhere:
         refuse_if_hung(bench, run)
@@ -120,9 +116,8 @@ class _Judge:
             self.names |= run.trace.names
         if self.ranks is not None:
             return True
-        theirs, ours, workspace = self.control.trace.lead, run.trace.lead, self.bench.workspace
-        reads = (use for use in ours.files if use.action == "read" and workspace.name_of(use.path) in self.point.files)
-        loaded_at = next((use.passes for use in reads), 0)
+        theirs, ours = self.control.trace.lead, run.trace.lead
+        loaded_at = points.loaded_at(self.bench, run, self.point)
         alignment = align(theirs, ours, self.point.index, loaded_at, self.point.save.in_background)
         self.resume.alignment = alignment
         if len(ours.passes) <= alignment.skipped:

@@ -12,7 +12,7 @@ from samerun.jobs.run import Run
 from samerun.probe.events import Crash
 from samerun.trials import points as choice
 from samerun.trials.bench import Bench
-from samerun.trials.control import STEPS_AFTER_SAVE, how_it_ended
+from samerun.trials.control import STEPS_AFTER_SAVE, refuse_if_misused
 from samerun.trials.points import Candidate, Point
 from samerun.trials.resume import Resume, judge_files, resume
 
@@ -23,7 +23,6 @@ MOST_POINTS = 48
 SLOW_SECONDS = 30
 CHEAP_SECONDS = 1.0
 EXTRA_SECONDS = 30
-USAGE_ERRORS = (2, 126, 127)
 
 
 @dataclass
@@ -50,7 +49,7 @@ def take_tour(bench: Bench, control: Run) -> Tour:
     if first.run.ending == "killed":
         point = after_kill(bench, control, tour.candidate, first)
         _add(bench, tour, point, window(control, point.index, tour.offered) if first.failure else end(control))
-    points = _wanted(bench, tour.offered)
+    points = choice.wanted(bench, tour.offered)
     needed = LEAST_POINTS if _training_seconds(control) < SLOW_SECONDS else len({tuple(p.kinds) for p in points}) + 1
     started = time.monotonic()
     for number, point in enumerate(choice.in_order_of_interest(points)[1:MOST_POINTS], start=1):
@@ -89,10 +88,6 @@ def window(control: Run, index: int, offered: list[Point], seconds: float = CHEA
 
 def _training_seconds(control: Run) -> float:
     return control.last_pass_at - control.first_pass_at
-
-
-def _wanted(bench: Bench, offered: list[Point]) -> list[Point]:
-    return [point for point in offered if point.step in bench.settings.at or not bench.settings.at]
 
 
 def _add(bench: Bench, tour: Tour, point: Point, until: int) -> None:
@@ -148,9 +143,8 @@ def find_checkpoint(bench: Bench, control: Run) -> Tour:
     """Try the other candidates before blaming the job."""
     by_name = bench.workspace.resumes_by_name()
     failed: list[Tour] = []
-    offers = [(c, choice.points_of(bench, control, c)) for c in choice.candidates(bench, control)]
-    for candidate, offered in [offer for offer in offers if _wanted(bench, offer[1])][:MOST_CANDIDATES]:
-        point = _wanted(bench, offered)[0]
+    for candidate, offered in choice.offers(bench, control)[:MOST_CANDIDATES]:
+        point = choice.wanted(bench, offered)[0]
         # Unless the job is told which file to load, only a later save can change what it finds.
         if not by_name and any(tour.resumes[0].point.index >= point.index for tour in failed):
             continue
@@ -161,28 +155,14 @@ def find_checkpoint(bench: Bench, control: Run) -> Tour:
             tour.passed_over = [other.resumes[0].point.checkpoint for other in failed if by_name]
             return tour
         failed.append(tour)
-    return _blame(bench, failed, offers)
+    return _blame(bench, failed)
 
 
-def _blame(bench: Bench, failed: list[Tour], offers: list[tuple[Candidate, list[Point]]]) -> Tour:
+def _blame(bench: Bench, failed: list[Tour]) -> Tour:
     shown = bench.workspace.shown
-    if not failed:
-        steps = ", ".join(str(point.step) for point in next((points for _, points in offers if points), []))
-        if steps and bench.settings.at:
-            raise SamerunError(
-                "no-such-point", "No checkpoint is of a step given to --at.", f"The job saved at: {steps}."
-            )
-        raise SamerunError(
-            "no-checkpoint", "No step follows the job's checkpoint, so there is nothing to compare.", "Raise --steps."
-        )
     best = failed[0]
     first = best.resumes[0]
-    if first.run.status in USAGE_ERRORS and not first.run.read:
-        raise SamerunError(
-            "bad-resume-command",
-            f"The command to resume {how_it_ended(first.run)} before it read any checkpoint.",
-            f"{first.run.log_tail()}\nCheck the words given to --resume.",
-        )
+    refuse_if_misused(first.run)
     if not best.candidate.is_known_format and not first.run.read and not first.run.trace.all(Crash):
         raise SamerunError(
             "no-checkpoint",

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from samerun.errors import Exit
+from samerun.record import Record
 
 Verdict = Literal["same", "different", "inconclusive"]
 
@@ -48,7 +48,7 @@ class Difference(msgspec.Struct, omit_defaults=True):
     max_relative: float | None = None
 
 
-class Comparison(msgspec.Struct, kw_only=True):
+class Comparison(Record, kw_only=True):
     schema: int = 1
     kind: Literal["diff"] = "diff"
     verdict: Verdict
@@ -62,7 +62,3 @@ class Comparison(msgspec.Struct, kw_only=True):
     differences: list[Difference]
     notes: list[str]
     report: str | None = None
-
-    @property
-    def exit_status(self) -> Exit:
-        return {"same": Exit.PASSED, "different": Exit.FAULT, "inconclusive": Exit.INCONCLUSIVE}[self.verdict]

@@ -10,7 +10,6 @@ from typing import Literal
 import msgspec
 
 from samerun.credentials import credential_in, redacted
-from samerun.errors import Exit
 from samerun.formats.checkpoint import Checkpoint, Finding
 from samerun.formats.contents import Scalar
 from samerun.formats.damage import Damaged
@@ -22,6 +21,7 @@ from samerun.formats.logical import State, logical_state, plain
 from samerun.formats.parts import Part
 from samerun.formats.reader import read_checkpoint
 from samerun.formats.tensors import Tensor
+from samerun.record import Record
 
 RUN = re.compile(r"(^|[._])(run_?(name|id)|run|wandb_id|experiment(_name)?)$")
 VERSION = re.compile(r"(^|\.)([\w-]+?)_+version_*$")
@@ -45,7 +45,7 @@ class PartSummary(msgspec.Struct):
     saved_as: list[str] = []
 
 
-class Inspection(msgspec.Struct, kw_only=True):
+class Inspection(Record, kw_only=True):
     schema: int = 1
     path: str
     format: str | None = None
@@ -69,8 +69,8 @@ class Inspection(msgspec.Struct, kw_only=True):
     notes: list[str] = []
 
     @property
-    def exit_status(self) -> Exit:
-        return Exit.FAULT if self.faults else Exit.PASSED
+    def verdict(self) -> str:
+        return "failed" if self.faults else "passed"
 
 
 def inspect_checkpoint(path: str | os.PathLike[str], *, quick: bool = False, nans: bool = True) -> Inspection:

@@ -1,28 +1,26 @@
 """Lightning, under both of its names."""
 
-import functools
 from typing import Any
 
 from samerun.probe.adapters.protocol import Adapter
 from samerun.probe.events import Note
 from samerun.probe.link import link
+from samerun.probe.observing import Call, wrap
 
 PACKAGES = ("lightning.pytorch", "pytorch_lightning")
 
 
+def _save_by_step(on_train_start: Call, callback: Any, trainer: Any, *args: Any, **kwargs: Any) -> None:
+    if link.plan.save_every and callback is trainer.checkpoint_callback:
+        callback._every_n_train_steps, callback._train_time_interval = link.plan.save_every, None
+        if callback.monitor is not None:  # Its metric may not exist yet, but last.ckpt needs none.
+            callback.save_last, callback.save_top_k = True, 0
+        link.emit(Note("save-every", ADAPTER.name))
+    on_train_start(callback, trainer, *args, **kwargs)
+
+
 def _save_on_schedule(module: Any) -> None:
-    on_train_start = module.ModelCheckpoint.on_train_start
-
-    @functools.wraps(on_train_start)
-    def save_by_step(callback: Any, trainer: Any, *args: Any, **kwargs: Any) -> None:
-        if link.plan.save_every and callback is trainer.checkpoint_callback:
-            callback._every_n_train_steps, callback._train_time_interval = link.plan.save_every, None
-            if callback.monitor is not None:  # Its metric may not exist yet, but last.ckpt needs none.
-                callback.save_last, callback.save_top_k = True, 0
-            link.emit(Note("save-every", ADAPTER.name))
-        on_train_start(callback, trainer, *args, **kwargs)
-
-    module.ModelCheckpoint.on_train_start = save_by_step
+    wrap(module.ModelCheckpoint, "on_train_start", _save_by_step)
 
 
 ADAPTER = Adapter(

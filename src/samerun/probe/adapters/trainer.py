@@ -1,31 +1,25 @@
 """Hugging Face Trainer, and the trainers built on it."""
 
-import functools
 from typing import Any
 
 from samerun.probe.adapters.protocol import Adapter
 from samerun.probe.events import Note
 from samerun.probe.link import link
+from samerun.probe.observing import Call, wrap
 
 
-def _save_on_schedule(module: Any) -> None:
-    on_step_end = module.CallbackHandler.on_step_end
-
-    @functools.wraps(on_step_end)
-    def also_save(handler: Any, args: Any, state: Any, *rest: Any, **kwargs: Any) -> Any:
-        control = on_step_end(handler, args, state, *rest, **kwargs)
-        if link.plan.save_every and state.global_step % link.plan.save_every == 0:
-            control.should_save = True
-            link.emit(Note("save-every", ADAPTER.name))
-        return control
-
-    module.CallbackHandler.on_step_end = also_save
+def _also_save(on_step_end: Call, handler: Any, args: Any, state: Any, *rest: Any, **kwargs: Any) -> Any:
+    control = on_step_end(handler, args, state, *rest, **kwargs)
+    if link.plan.save_every and state.global_step % link.plan.save_every == 0:
+        control.should_save = True
+        link.emit(Note("save-every", ADAPTER.name))
+    return control
 
 
 ADAPTER = Adapter(
     name="Hugging Face Trainer",
     packages=("transformers",),
-    patches={"transformers.trainer_callback": _save_on_schedule},
+    patches={"transformers.trainer_callback": lambda module: wrap(module.CallbackHandler, "on_step_end", _also_save)},
     usual_resume="--resume_from_checkpoint {checkpoint}",
     fixes={
         "*": "write {get} into the checkpoint folder in a TrainerCallback's on_save, and restore it with "

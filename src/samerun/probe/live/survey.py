@@ -79,12 +79,11 @@ def _reported() -> tuple[list[Array], list[Array]]:
 
 
 def _of_torch(found: list[Found]) -> tuple[list[Array], list[Array]]:
-    from samerun.probe import hooks
     from samerun.probe.adapters.pytorch_state import named_parameters
 
     named = named_parameters(State(item.slot for item in found).models).values()
-    held = [p for optimizer in hooks.optimizers for group in optimizer.param_groups for p in group["params"]]
-    moments = [t for o in hooks.optimizers for _, t in fingerprint.tensors_in(list(o.state.values()))]
+    held = [p for optimizer in observing.optimizers for group in optimizer.param_groups for p in group["params"]]
+    moments = [t for o in observing.optimizers for _, t in fingerprint.tensors_in(list(o.state.values()))]
     # Sharding and mixed precision train stand-ins for a model's parameters.
     direct = {id(p) for p in held} & {id(p) for p in named}
     return held if direct else [p for p in named if p.requires_grad], [*named, *held, *moments]

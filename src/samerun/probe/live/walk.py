@@ -11,7 +11,7 @@ import sys
 import threading
 import types
 import weakref
-from collections import UserDict, deque
+from collections import Counter, UserDict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -110,6 +110,7 @@ def _module_roots() -> Iterator[tuple[Place, Any]]:
 class Walker:
     def __init__(self) -> None:
         self.seen: dict[int, object] = {}
+        self._renamed: Counter[str] = Counter()
 
     def explore(self, roots: list[tuple[Place, Any]]) -> list[Found]:
         found = []
@@ -122,6 +123,7 @@ class Walker:
                 if id(value) in self.seen:
                     continue
                 self.seen[id(value)] = value
+                self._rename(place, type(value))
             for role, reported in observing.reported.items():
                 if value is reported and not (isinstance(value, int | float | None) or kinds.parts_of(value)):
                     place.owner = role
@@ -134,6 +136,12 @@ class Walker:
                 if len(place.path) < MAX_DEPTH:
                     queue.extend(children)
         return found
+
+    def _rename(self, place: Place, kind: type) -> None:
+        """An object of the user's that is reached only through a library's plumbing goes by its class."""
+        if not place.is_users and "._" in place.name and values.is_users_class(kind):
+            self._renamed[name := kind.__name__] += 1
+            place.name = name if self._renamed[name] == 1 else f"{name}#{self._renamed[name]}"
 
     def examine(self, place: Place, value: Any) -> tuple[tuple[str, ...], Children]:
         """The parts that `value` holds, and the objects to look at next."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from samerun.probe import files, fingerprint, hooks, stack
+from samerun.probe import files, fingerprint, hooks, observing, stack
 from samerun.probe.events import Final
 from samerun.probe.fingerprint import Digest
 from samerun.probe.link import link
@@ -22,7 +22,7 @@ from samerun.probe.recording.updates import Updates
 LARGE_FROZEN_BYTES = 1 << 18
 
 
-class Recorder(hooks.Observer):
+class Recorder(observing.Observer):
     def __init__(self) -> None:
         self.calls, self.updates, self.model = Calls(), Updates(), Model()
         self.scaler: Any = None
@@ -34,7 +34,7 @@ class Recorder(hooks.Observer):
     def reports_began(self) -> None:
         self.updates.flush()
         atexit.unregister(self._at_exit)
-        hooks.observers.remove(self)
+        observing.observers.remove(self)
 
     def call_begins(self, callee: object, args: list[Any], kwargs: dict[str, Any]) -> None:
         if link.plan.deterministic and not torch.are_deterministic_algorithms_enabled():

@@ -6,7 +6,7 @@ from typing import SupportsFloat
 
 import torch
 
-from samerun.probe import fingerprint, hooks
+from samerun.probe import fingerprint, observing
 from samerun.probe.events import Update
 from samerun.probe.fingerprint import Digest
 from samerun.probe.link import link
@@ -41,7 +41,9 @@ class Updates:
         self._moved_since_pass.clear()
 
     def pass_ended(self) -> None:
-        self._gradients_by_hand = None if hooks.optimizers else prints.of_tensors(prints.gradients(self._parameters))
+        self._gradients_by_hand = (
+            None if observing.optimizers else prints.of_tensors(prints.gradients(self._parameters))
+        )
 
     def follows_a_pass(self, optimizer: Optimizer) -> bool:
         return link.passes > 0 and self._moved_since_pass.isdisjoint(map(id, _held(optimizer)))

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from samerun.probe import adapters, files, imports
+from samerun.probe import adapters, files, imports, observing
 from samerun.probe.actions import AllowNumpyArrays, RepairFile
 
 skipping_is_ours = False
@@ -21,17 +21,13 @@ def prepare() -> None:
 
 
 def _make_skipping_optional(name: str, module: Any) -> None:
-    skip = getattr(module, name)
-
-    @functools.wraps(skip)
-    def skip_unless_ours(dataloader: Any, *args: Any, **kwargs: Any) -> Any:
+    def skip_unless_ours(skip: observing.Call, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
         return dataloader if skipping_is_ours else skip(dataloader, *args, **kwargs)
 
-    setattr(module, name, skip_unless_ours)
+    observing.wrap(module, name, skip_unless_ours)
 
 
 def start(path: str) -> None:
-    from samerun.probe import observing
     from samerun.probe.repairs.keeper import Keeper
 
     with open(path, "rb") as file:

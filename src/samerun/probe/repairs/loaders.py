@@ -7,7 +7,7 @@ from typing import Any
 
 from torch.utils.data import dataloader
 
-from samerun.probe import adapters, hooks, imports, repairs, stack
+from samerun.probe import adapters, imports, observing, repairs, stack
 from samerun.probe.live.parts import State
 from samerun.probe.plan import Slot
 
@@ -41,11 +41,11 @@ class Loaders:
         self._fetched: Position | None = None
         self._training: Position | None = None
         self._due: Position | None = None
-        hooks.wrap(dataloader.DataLoader, "_get_iterator", self._build)
-        hooks.wrap(dataloader._BaseDataLoaderIter, "__next__", self._fetch)
+        observing.wrap(dataloader.DataLoader, "_get_iterator", self._build)
+        observing.wrap(dataloader._BaseDataLoaderIter, "__next__", self._fetch)
         imports.after(
             "torchdata.stateful_dataloader",
-            lambda module: hooks.wrap(module.StatefulDataLoader, "_get_iterator", self._build),
+            lambda module: observing.wrap(module.StatefulDataLoader, "_get_iterator", self._build),
         )
 
     def pass_begins(self) -> None:

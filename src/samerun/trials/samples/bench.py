@@ -8,8 +8,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-import msgspec
-
 from samerun.errors import SamerunError
 from samerun.gate.samples.history import Call, batch_rows, calls_ledger, ledger_calls
 from samerun.jobs.run import Decision, Run
@@ -37,7 +35,9 @@ class SampleBench(Bench):
     last: Run | None = None
     _row_numbers: dict[int, int] = field(default_factory=dict)
 
-    def run(self, name: str, start: Snapshot, decide: Callable[[Run], Decision], plan: Plan, **options: Any) -> Run:
+    def run(
+        self, name: str, start: Snapshot, decide: Callable[[Run], Decision], plan: Plan | None = None, **options: Any
+    ) -> Run:
         def patiently(run: Run) -> Decision:
             if not self.by_ledger and _is_mixed(run):
                 return "kill"
@@ -48,7 +48,7 @@ class SampleBench(Bench):
 
         self.runs = 0 if name == "control" else self.runs + 1
         last = self.stop if self.runs else self.settings.steps and self.settings.steps - 1
-        plan = msgspec.structs.replace(plan, survey_first=False, samples=Sampling(self.runs, self.by_ledger, last))
+        plan = Plan(samples=Sampling(self.runs, self.by_ledger, last))
         self.last = super().run(name, start, patiently, plan, **options)
         was_mixed = not self.by_ledger and _is_mixed(self.last)
         self.by_ledger |= calls_ledger(self.last.trace)
@@ -109,7 +109,7 @@ class SampleBench(Bench):
 
         self.stop = passes and passes - 1
         words = (*self.workspace.job.command, *self.settings.no_save)
-        return self.run("run without saves", self.workspace.tree.base, decide, Plan(), fork="use", words=words)
+        return self.run("run without saves", self.workspace.tree.base, decide, words=words)
 
     def _try_text_checkpoint(self, run: Run) -> bool:
         """A file of text counts as a log, but a small job may have no other checkpoint."""

@@ -4,20 +4,18 @@ import dataclasses
 import time
 from dataclasses import dataclass, field
 
-from samerun.errors import SamerunError
 from samerun.gate.alignment import align
 from samerun.gate.samples.account import Account
 from samerun.gate.samples.compare import Ending, Outcome, compare
 from samerun.gate.samples.history import Leg, background_cut
 from samerun.jobs.run import Decision, Run
 from samerun.probe.events import LedgerCall
-from samerun.probe.plan import Plan
 from samerun.settings import Settings
 from samerun.trials import points as choice
-from samerun.trials.control import STEPS_AFTER_SAVE, how_it_ended
+from samerun.trials.control import STEPS_AFTER_SAVE, refuse_if_misused
 from samerun.trials.points import Candidate, Point
 from samerun.trials.samples.bench import SampleBench
-from samerun.trials.tour import EXTRA_SECONDS, LEAST_POINTS, MOST_CANDIDATES, USAGE_ERRORS
+from samerun.trials.tour import EXTRA_SECONDS, LEAST_POINTS, MOST_CANDIDATES
 
 LEAST_PATIENCE_SECONDS = 30
 """A resume may wait for ever for a sample that it lost. Unless --timeout says otherwise, it gets this or longer."""
@@ -64,7 +62,7 @@ class Tour:
         self._judge(line)
         if line.fails and len(line.points) > 1:  # One resume is easier to understand, if it shows a fault too.
             self._judge(self._resume(self._start(), line.points[0]))
-        started, at, wanted = time.monotonic(), self.bench.settings.at, self._wanted(self.offered)
+        started, at, wanted = time.monotonic(), self.bench.settings.at, choice.wanted(self.bench, self.offered)
         if self.due.pending and not (at or line.account.declares):  # Near the end, lost and still pending look alike.
             wanted = [wanted[0], *(one for one in wanted[1:] if self.due.is_long(self.due.passes - one.index))]
         for point in choice.in_order_of_interest(wanted)[1 : None if at else 2 * LEAST_POINTS]:
@@ -76,47 +74,32 @@ class Tour:
     def _start(self) -> Line:
         return Line([], [self.leg], [self.control])
 
-    def _wanted(self, points: list[Point]) -> list[Point]:
-        return [point for point in points if point.step in self.bench.settings.at or not self.bench.settings.at]
-
     def _find_checkpoint(self) -> Line:
         """The checkpoint is what a resume reads. A file that changes at every step is likelier a log."""
         bench = self.bench
-        offers = [(one, choice.points_of(bench, self.control, one)) for one in choice.candidates(bench, self.control)]
+        offers = choice.offers(bench, self.control)
         if not bench.workspace.resumes_by_name():
             offers.sort(key=lambda offer: (offer[0].merit[:MERIT_OF_CONTENTS], -len(offer[1])), reverse=True)
         tried = []
-        for self.candidate, self.offered in [offer for offer in offers if self._wanted(offer[1])][:MOST_CANDIDATES]:
-            point = self._wanted(self.offered)[0]
+        for self.candidate, self.offered in offers[:MOST_CANDIDATES]:
+            point = choice.wanted(self.bench, self.offered)[0]
             line = self._resume(self._start(), point, kill=True)
             if line.runs[-1].trace.lead.passes and not line.runs[-1].read.isdisjoint(point.files):
                 return line
             tried.append((self.candidate, self.offered, line))
-        if not tried:
-            saved = ", ".join(str(point.step) for point in next((points for _, points in offers if points), []))
-            if saved:
-                raise SamerunError(
-                    "no-such-point", "No checkpoint is of a step given to --at.", f"It saved at: {saved}."
-                )
-            raise SamerunError("no-checkpoint", "No step follows the job's checkpoint.", "Raise --steps.")
         self.candidate, self.offered, line = tried[0]
-        if (run := line.runs[-1]).status in USAGE_ERRORS and not run.read:
-            problem = f"The command to resume {how_it_ended(run)} before it read any checkpoint."
-            raise SamerunError("bad-resume-command", problem, f"{run.log_tail()}\nCheck the words given to --resume.")
+        refuse_if_misused(line.runs[-1])
         return line
 
     def _resume(self, line: Line, point: Point, kill: bool = False) -> Line:
-        workspace, saver = self.bench.workspace, line.legs[-1]
+        saver = line.legs[-1]
         step = self.control.trace.lead.step_of(point.index + saver.offset) - 1
-        written = [name for name in workspace.tree.written(point.snapshot) if point.snapshot[name].kind == "file"]
         self.bench.stop = self.control.index - point.index - saver.offset if self.control.ending == "killed" else None
         run = self.bench.run(
             f"resume from step {step}" + (f" after kill {len(line.points)}" if line.points else ""),
             point.snapshot,
             lambda run: self._decide(run, line, point, kill),
-            Plan(checkpoint_files=[str(workspace.files / name) for name in written]),
-            fork="use",
-            values={"checkpoint": str(workspace.files / point.checkpoint), "step": str(step)},
+            checkpoint=(point.checkpoint, step),
         )
         cut, first, is_sure = self._cut(line, point, run)
         leg = Leg(run.name, self.bench.calls(run, first), saver.offset + cut - first)
@@ -130,8 +113,7 @@ class Tour:
         """The saver's pass that a resume took up from, the resume's own that stands for it, and if that is sure."""
         bench, saver, leg = self.bench, line.runs[-1], line.legs[-1]
         if not bench.by_ledger:
-            reads = (use for use in run.trace.lead.files if bench.workspace.name_of(use.path) in point.files)
-            loaded_at = next((use.passes for use in reads if use.action == "read"), 0)
+            loaded_at = choice.loaded_at(bench, run, point)
             found = align(saver.trace.lead, run.trace.lead, point.index, loaded_at, point.save.in_background)
             has_started_over = saver is self.control and not found.start
             return point.index if has_started_over else found.start, found.skipped, True
