@@ -1,53 +1,49 @@
-"""What the ledger and the rollout buffer cost, and whether the buffer holds.
+"""What the ledger, a check of samples, the scenario matrix and the rollout buffer cost."""
 
-python benchmarks/rl.py ledger | million | saves | scenarios [N] | kills [N] | checked-kills [N]
-"""
-
-import importlib.util
-import os
-import random
 import re
-import signal
-import subprocess
-import sys
-import tempfile
+import shutil
 import time
-from collections import Counter
-from pathlib import Path
 
 import numpy as np
+from measure import JOBS, Row, benchmark, race, run
 
 import samerun
 from samerun.rl import RolloutBuffer
 
-JOBS = Path(__file__).resolve().parent / "jobs/rl"
-EXAMPLE = JOBS.parents[2] / "examples/rl/grpo.py"
+
+def check(folder, job, **settings):
+    return samerun.check(
+        f"python rl/{job} {{dir}}", cwd=folder, settings=samerun.Settings(compare="samples", **settings)
+    )
 
 
-def check(folder, *words, **settings):
-    command = [sys.executable, *words]
-    return samerun.check(command, cwd=folder, settings=samerun.Settings(compare="samples", **settings))
-
-
+@benchmark
 def ledger(folder):
-    print("off:", subprocess.check_output([sys.executable, JOBS / "timed.py", folder], text=True), sep="\n")
-    result = check(folder, JOBS / "timed.py", "{dir}", kills=1, steps=10**6)
-    print("on:", (folder / result.logs / "control.log").read_text(), sep="\n")
-
-
-def million(folder):
-    started = os.times()
-    result = check(folder, JOBS / "many.py", "{dir}")
+    """CPU time in a tight loop. A real step's `trained` also waits while samerun looks for a save."""
+    off = run(folder, "python rl/timed.py out").output
+    on = (folder / check(folder, "timed.py", kills=1, steps=10**6).logs / "control.log").read_text()
+    for where, text, limit in (("outside a check", off, 0.2), ("in a check", on, 5)):
+        slowest = max(map(float, re.findall(r", 1 a call: ([\d.]+)", text)))
+        yield Row(f"a ledger call with one id, {where}", slowest, "the limit", limit, 1, "µs")
+    result = check(folder, "many.py")
     assert result.samples.lost == list(range(500_000, 501_000)), result.reason
-    own, jobs = (sum(os.times()[part]) - sum(started[part]) for part in (slice(0, 2), slice(2, 4)))
-    print(f"{result.reason} {len(result.points)} resumes in {result.seconds} s.")
-    print(f"CPU: samerun {own:.1f} s, the job's runs {jobs:.1f} s")
+    yield Row(
+        "a check of a million samples", result.seconds, "a plain run", run(folder, "python rl/many.py out").seconds
+    )
 
 
-def saves(folder):
-    """Rollouts of 16 KiB, of which 256 are new at the second save."""
-    chance = np.random.default_rng(0)
-    for held in (1024, 4096, 16384):
+@benchmark
+def matrix(folder):
+    shutil.copy(JOBS.parents[1] / "examples/rl/test_buffer.py", folder)
+    times = race(folder, {"matrix": "pytest -q test_buffer.py -k 'not generated'", "torch": "python -c 'import torch'"})
+    yield Row("the 18 cells, from pytest", times["matrix"], "`import torch`", times["torch"])
+
+
+@benchmark
+def buffer(folder):
+    """With rollouts of 16 KiB."""
+    chance, costs = np.random.default_rng(0), {}
+    for held in (1024, 16384):
         buffer = RolloutBuffer(group_size=4, groups_per_step=held, lag=1)
         store = samerun.Store(folder / str(held), read_back="none")
         for step, count in enumerate((held, 256)):
@@ -55,66 +51,11 @@ def saves(folder):
                 buffer.finish(buffer.next_task(), {"tokens": chance.integers(50_000, size=2048)})
             before, started = size_of(folder), time.process_time()
             store.save(step, {"buffer": buffer})
-            written, seconds = size_of(folder) - before, time.process_time() - started
-            print(f"{held} held, {count} new: {written / 2**20:.1f} MiB written, {seconds * 1e3:.0f} ms of CPU")
+            costs[held] = time.process_time() - started, (size_of(folder) - before) / 2**20
+    for number, (what, unit) in enumerate((("CPU time", "s"), ("bytes", "MiB"))):
+        what += " of a save with 256 new rollouts and 16,384 held"
+        yield Row(what, costs[16384][number], "1,024 held", costs[1024][number], unit=unit)
 
 
 def size_of(folder):
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
-
-
-def scenarios(folder, count=10_000):
-    sys.path.append(str(JOBS.parents[2] / "tests/rl"))
-    started = time.monotonic()
-    samerun.rl.generated(importlib.import_module("buffers").Ours, examples=count)()
-    print(f"{count:,} generated scenarios lost nothing, in {time.monotonic() - started:.0f} s")
-
-
-def kills(folder, count=200):
-    """SIGKILL the example at random moments, saves among them, and judge it by what it prints alone."""
-    spec = importlib.util.spec_from_file_location("grpo", EXAMPLE)
-    spec.loader.exec_module(example := importlib.util.module_from_spec(spec))
-    example.torch.optim.Adam([example.torch.zeros(1)]), samerun.Store  # Imported once, before the forks.
-    killed = runs = partial = 0
-    while killed < count:
-        out, log, runs = folder / f"run{runs}", folder / f"log{runs}", runs + 1
-        sampler = ["weight_fifo", "in_order"][runs % 2]
-        while run_until_killed(example, log, "--out", str(out), "--save-every", "2", "--sampler", sampler):
-            killed += 1
-        steps = dict(re.findall(r"step (\d+): .* groups \[(.*)\]\n", log.read_text()))  # The last of each counts.
-        assert Counter(int(group) for groups in steps.values() for group in groups.split(",")) == Counter(range(160))
-        partial += len(re.findall(r"Resumed .*: [123]\b", log.read_text()))
-    print(f"{killed} kills in {runs} runs: nothing lost or repeated. {partial} resumes held a partly generated group.")
-
-
-def run_until_killed(example, log, *words):
-    log.touch()
-    size = log.stat().st_size
-    if not (child := os.fork()):
-        try:
-            sys.argv[1:], sys.stdout = words, log.open("a", buffering=1)
-            example.main()
-            os._exit(0)
-        finally:
-            sys.excepthook(*sys.exc_info())
-            os._exit(1)
-    while log.stat().st_size == size:
-        assert not os.waitid(os.P_PID, child, os.WEXITED | os.WNOHANG | os.WNOWAIT) or log.stat().st_size > size
-        time.sleep(0.002)
-    time.sleep(random.uniform(0, 0.15))
-    os.kill(child, signal.SIGKILL)
-    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    assert status <= 0
-    return status
-
-
-def checked_kills(folder, count=200):
-    words = "--out", "{dir}", "--save-every", "2", "--prompts", str(8 * count + 32)
-    result = check(folder, EXAMPLE, *words, kills=count, steps=10**6)
-    print(f"{result.verdict} after {result.kills} kills in a row, in {result.seconds} s", result.reason or "")
-    assert result.verdict == "same" and result.kills == count
-
-
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        globals()[sys.argv[1].replace("-", "_")](Path(scratch), *map(int, sys.argv[2:]))

@@ -1,31 +1,22 @@
-"""samerun.Store beside its peers. Each figure is a ratio of medians taken in one run, in turns.
+"""The store beside its peers, each of which syncs its files and their folder, and takes or checks their SHA-256."""
 
-    python benchmarks/store.py speed --mib 1024 --tensors 128
-    python benchmarks/store.py memory | stall | history | lora
-
-Every peer syncs its files and their folder, and takes or checks a SHA-256 of each file. Linux only.
-"""
-
-import argparse
 import hashlib
 import importlib.util
 import multiprocessing
 import os
+import re
 import shutil
 import statistics
-import subprocess
-import sys
-import tempfile
-import time
 import warnings
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
 import msgspec
 import safetensors.torch
 import torch
 import torch.distributed.checkpoint as dcp
+from measure import JOBS, Row, benchmark, evict, in_turns, race, run, timed
 
 import samerun
 from samerun.store.manifest import Manifest
@@ -33,10 +24,11 @@ from samerun.store.seal import seal
 
 State = dict[str, torch.Tensor]
 Action = Callable[[State, Path], object]
+warnings.filterwarnings("ignore", "torch.distributed is disabled")
 
 
-def make_state(args: argparse.Namespace) -> State:
-    return {f"layer{i}": torch.rand((args.mib << 18) // args.tensors) for i in range(args.tensors)}
+def make_state(mib, tensors):
+    return {f"layer{number}": torch.rand((mib << 18) // tensors) for number in range(tensors)}
 
 
 def files_in(folder: Path) -> list[Path]:
@@ -118,28 +110,11 @@ def contenders() -> dict[str, tuple[Action, Action | None]]:
     return found
 
 
-def timed(work: Callable[..., object], *args: object, **options: object) -> float:
-    start = time.perf_counter()
-    work(*args, **options)
-    return time.perf_counter() - start
-
-
-def report(title: str, times: dict[str, list[float]]) -> None:
-    first, *_ = times
-    print(f"{title}: median (least to most), and as a multiple of {first}")
-    for name, seen in times.items():
-        ratio = statistics.median(seen) / statistics.median(times[first])
-        print(f"  {name:24}{statistics.median(seen):8.4f} s ({min(seen):.4f} to {max(seen):.4f}){ratio:7.2f}x")
-
-
-def speed(args: argparse.Namespace, root: Path) -> None:
-    state = make_state(args)
-    entrants = [it for it in contenders().items() if not args.only or it[0] in args.only]
-    saves: dict[str, list[float]] = {}
-    restores: dict[str, list[float]] = {}
-    last = list(state.values())[-1]
-    expected = last.clone()
-    for turn in range(args.repeats):
+def save_and_restore(root, state, rounds):
+    """Median seconds by contender. Restores are cold, and go into live tensors."""
+    entrants, saves, restores = list(contenders().items()), {}, {}
+    expected = (last := list(state.values())[-1]).clone()
+    for turn in range(rounds):
         for name, (save, load) in entrants[turn % len(entrants) :] + entrants[: turn % len(entrants)]:
             (folder := root / "checkpoint").mkdir()
             if name == "samerun":  # A run makes its store once, and saves into it many times.
@@ -147,94 +122,100 @@ def speed(args: argparse.Namespace, root: Path) -> None:
             os.sync()
             saves.setdefault(name, []).append(timed(save, state, folder))
             if load:
-                for path in files_in(folder):
-                    on_descriptor(path, lambda it: os.posix_fadvise(it, 0, 0, os.POSIX_FADV_DONTNEED))
+                evict(folder)
                 last.zero_()
                 restores.setdefault(name, []).append(timed(load, state, folder))
                 assert torch.equal(last, expected), name
             shutil.rmtree(folder)
-    report("Durable save", saves)
-    report("Verified restore, cold", restores)
+    return ({name: statistics.median(seen) for name, seen in times.items()} for times in (saves, restores))
 
 
-def stall(args: argparse.Namespace, root: Path) -> None:
-    state = make_state(args)
-    copies = {name: torch.empty_like(tensor) for name, tensor in state.items()}
-    store = samerun.Store(root, retention=samerun.Retention())
-    times: dict[str, list[float]] = {"memory copy": [], "background save": []}
-    for step in range(args.repeats + 1):
+@benchmark
+def store(root):
+    for mib, tensors, rounds in ((10, 32, 21), (80, 20_000, 3), (1024, 128, 7), (5120, 320, 2)):
+        saves, restores = save_and_restore(root, make_state(mib, tensors), rounds)
+        size, is_large = f"{mib:,} MiB in {tensors:,} tensors", mib >= 1024
+        raw = min((name for name in saves if name not in restores), key=saves.get)
+        yield Row(f"save, {size}", saves["samerun"], raw, saves[raw], 1.1 if is_large else None)
+        for what, times in (("the same", saves), ("its restore", restores)):
+            best = min(restores.keys() - {"samerun"}, key=times.get)
+            yield Row(what, times["samerun"], f"best peer, {best}", times[best], 0.5 if is_large else 1)
+
+
+@benchmark
+def store_stall(root):
+    state, steps = make_state(1024, 128), iter(range(100))
+    copies = {name: torch.zeros_like(tensor) for name, tensor in state.items()}
+    store = samerun.Store(root / "store", retention=samerun.Retention())
+
+    def stall():
         for tensor in state.values():
             tensor += 1
-        times["memory copy"].append(timed(copy_into, copies, state))
-        times["background save"].append(timed(store.save, step, state, wait=False))
+        seconds = timed(store.save, next(steps), state, wait=False)
         store.wait()
-    report("Stall, into new memory", {name: seen[:1] for name, seen in times.items()})
-    report("Stall, into kept buffers", {name: seen[1:] for name, seen in times.items()})
+        return seconds
+
+    times = in_turns({"stall": stall, "copy": lambda: timed(copy_into, copies, state)}, 7)
+    yield Row("stall of a background save of 1 GiB", times["stall"], "a memory copy", times["copy"], 1.2)
 
 
-def peak_growth(args: argparse.Namespace, root: Path, restoring: bool) -> None:
-    def mebibytes(field: str) -> float:
+def peak_growth(root, action):
+    def mebibytes(field):
         return int(Path("/proc/self/status").read_text().split(f"{field}:")[1].split()[0]) / 1024
 
-    state, store = make_state(args), samerun.Store(root)
-    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    state, store = make_state(1024, 128), samerun.Store(root)
+    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
     before = mebibytes("VmRSS")
-    store.restore(state) if restoring else store.save(1, state)
-    print(f"{'Restore' if restoring else 'Save'}: {mebibytes('VmHWM') - before:.0f} MiB beyond the state")
+    store.restore(state) if action == "restore" else store.save(1, state)
+    return mebibytes("VmHWM") - before
 
 
-def memory(args: argparse.Namespace, root: Path) -> None:
-    for restoring in (False, True):
-        process = multiprocessing.get_context("spawn").Process(target=peak_growth, args=(args, root, restoring))
-        process.start()
-        process.join()
+@benchmark
+def store_memory(root):
+    for action in ("save", "restore"):
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            growth = pool.submit(peak_growth, root / "store", action).result()
+        yield Row(f"memory beyond 1 GiB of state, in a {action}", growth, "the limit", 256, 1, "MiB")
 
 
-def history(args: argparse.Namespace, root: Path) -> None:
+@benchmark
+def store_commands(folder):
+    samerun.Store(folder / "store").save(1, {"model": make_state(1024, 128)})
+    reading = "sh -c 'cat store/data/* | sha256sum'"
+    commands = {"verify": "samerun store verify store", "export": "samerun store export store out/model.safetensors"}
+    times = race(folder, commands | {"read": reading})
+    yield from (Row(f"`store {what}`, 1 GiB", times[what], "`sha256sum`", times["read"]) for what in commands)
+
+
+def with_history(folder, state, count):
+    """Copies of the first checkpoint, which spares the syncs."""
+    (store := samerun.Store(folder)).save(1, state)
+    first, (data,) = store.manifest(), files_in(folder / "data")
+    for step in range(2, count + 1):
+        name = f"{step:08}-step{step}-{step:016x}"
+        text = msgspec.json.encode(msgspec.structs.replace(first, step=step)).decode().replace(first.id, name)
+        (folder / "checkpoints" / f"{name}.json").write_bytes(seal(msgspec.json.decode(text, type=Manifest), None))
+        os.link(data, data.with_name(data.name.replace(first.id, name)))
+    return folder
+
+
+@benchmark
+def store_history(root):
     state = {"model": torch.nn.Linear(8, 8)}
-    for folder, count in (("one", 1), ("many", args.checkpoints)):
-        store = samerun.Store(root / folder)
-        store.save(1, state)
-        first, (data,) = store.manifest(), files_in(root / folder / "data")
-        for step in range(2, count + 1):  # copies of the first, which spares the syncs
-            name = f"{step:08}-step{step}-{step:016x}"
-            text = msgspec.json.encode(msgspec.structs.replace(first, step=step)).decode().replace(first.id, name)
-            sealed = seal(msgspec.json.decode(text, type=Manifest), None)
-            (root / folder / "checkpoints" / f"{name}.json").write_bytes(sealed)
-            os.link(data, data.with_name(data.name.replace(first.id, name)))
-        assert store.restore(state) == count
-    actions: dict[str, Callable[[Path], object]] = {
-        "List": lambda at: samerun.Store(at).checkpoints(),
-        "Restore": lambda at: samerun.Store(at).restore(state),
-    }
-    for title, action in actions.items():
-        folders = {"1 checkpoint": root / "one", f"{args.checkpoints:,} checkpoints": root / "many"}
-        report(title, {name: [timed(action, at) for _ in range(args.repeats)] for name, at in folders.items()})
+    folders = {count: with_history(root / str(count), state, count) for count in (1000, 10_000)}
+
+    def go_on(folder):
+        (store := samerun.Store(folder)).save(store.restore(state) + 1, state)
+
+    for what, action in {"listing": lambda at: samerun.Store(at).checkpoints(), "a restore and a save": go_on}.items():
+        times = in_turns({count: lambda at=at, action=action: timed(action, at) for count, at in folders.items()}, 5)
+        yield Row(f"{what}, with 10,000 checkpoints", times[10_000], "1,000", times[1000])
 
 
-def lora(args: argparse.Namespace, root: Path) -> None:
-    example = Path(__file__).parents[1] / "examples" / "store" / "lora.py"
-    job, tool = [sys.executable, example, "--model", "distilbert/distilgpt2"], [sys.executable, "-m", "samerun"]
-    subprocess.run([*tool, "check", "--json", root / "check.json", "--", *job, "--out", "{dir}"], check=True)
-    subprocess.run([*job, "--out", root / "store"], check=True)
-    subprocess.run([*tool, "store", "savings", root / "store", "--check", root / "check.json"], check=True)
-
-
-def main() -> None:
-    benchmarks = {run.__name__: run for run in (speed, stall, memory, history, lora)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("benchmark", choices=benchmarks)
-    parser.add_argument("--mib", type=int, default=1024)
-    parser.add_argument("--tensors", type=int, default=128)
-    parser.add_argument("--checkpoints", type=int, default=10_000)
-    parser.add_argument("--repeats", type=int, default=5)
-    parser.add_argument("--only", nargs="+", help="the contenders to run, by name")
-    parser.add_argument("--folder", help="on the disk to measure; by default the temporary folder")
-    args = parser.parse_args()
-    warnings.filterwarnings("ignore", "torch.distributed is disabled")
-    with tempfile.TemporaryDirectory(dir=args.folder) as root:
-        benchmarks[args.benchmark](args, Path(root))
-
-
-if __name__ == "__main__":
-    main()
+@benchmark
+def store_lora(folder):
+    job = ["python", JOBS.parents[1] / "examples/store/lora.py", "--model", "distilbert/distilgpt2", "--out"]
+    run(folder, ["samerun", "check", "--json", "check.json", "--", *job, "{dir}"], [0])
+    run(folder, [*job, "store"], [0])
+    fewer = re.search(r"([\d.]+)% fewer", run(folder, "samerun store savings store --check check.json", [0]).output)
+    yield Row("bytes of a later save, LoRA on distilgpt2", 100 - float(fewer[1]), "a full one", 100, 0.05, "%")

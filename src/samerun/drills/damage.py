@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import operator
 import os
 import re
 import zipfile
@@ -124,11 +125,14 @@ class Damage:
 
     def _wrong_generation(self) -> Iterator[Harm]:
         older = self.ground.points[0]
-        for name in self.read if older is not self.point and self.read[1:] else ():
-            alike = [[n for n in self._saved_with(p) if kind_of(n) == kind_of(name)] for p in (self.point, older)]
-            for twin in alike[1][alike[0].index(name) :][:1]:
-                files = self.files | {name: older.snapshot[twin]._replace(modified=self.files[name].modified)}
-                yield name, f"is that of step {older.step}", "generations-unchecked", files.copy
+        twins: dict[str, list[str]] = {}
+        for name in reversed(self._saved_with(older)) if older is not self.point and self.read[1:] else ():
+            twins.setdefault(kind_of(name), []).append(name)
+        for name in self.saved:
+            if (twin := (twins.get(kind_of(name)) or [""]).pop()) and name in self.read:
+                entry = older.snapshot[twin]._replace(modified=self.files[name].modified)
+                swap = functools.partial(operator.or_, self.files, {name: entry})
+                yield name, f"is that of step {older.step}", "generations-unchecked", swap
 
     def _manifest(self) -> Iterator[Harm]:
         # No accident makes a checksum match, so a checkpoint that claims no author is spared that unless asked.

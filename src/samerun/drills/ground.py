@@ -131,21 +131,20 @@ class Ground:
 
     def newest_complete(self, run: Run, began: Point | None) -> Point | None:
         """For `{checkpoint}`: the last that a run was seen to complete, if that name is still there."""
-        found = [began] if began else []
-        for files in (*(save.snapshot for save in run.saves), run.files):
-            for name in self._complete_in(files):
+        for files in (run.files, *(save.snapshot for save in reversed(run.saves))):
+            for name in (name for name in self._complete_in(files) if name in run.files):
                 steps = re.findall(r"\d+", name.rpartition("/")[2])
                 step = int(steps[-1]) if steps else (began.step if began else 0) + run.trace.lead.steps
-                found.append(dataclasses.replace(self.point, checkpoint=name, step=step, snapshot=run.files))
-        return next((point for point in found[::-1] if point.checkpoint in run.files), None)
+                return dataclasses.replace(self.point, checkpoint=name, step=step, snapshot=run.files)
+        return began if began and began.checkpoint in run.files else None
 
     def _complete_in(self, files: Snapshot) -> Iterator[str]:
-        """The checkpoints that have all the parts of the control's, each as readable; the oldest first."""
+        """The checkpoints that have all the parts of the control's, each as readable; the newest first."""
         like = self.point
         names = sorted(self.bench.workspace.tree.written(files), key=lambda name: files[name].modified)
         wanted = {family(name.removeprefix(like.checkpoint)) for name in like.files}
         needed = len(self.bench.readable(like.snapshot, like.files))
-        for name in (name for name in names if self.tour.candidate.matches(self.bench, name)):
+        for name in (name for name in reversed(names) if self.tour.candidate.matches(self.bench, name)):
             inside = [n for n in names if f"{n}/".startswith(f"{name}/") and files[n].kind == "file"]
             has_all = len(inside) >= len(like.files) and {family(n.removeprefix(name)) for n in inside} >= wanted
             if has_all and len(self.bench.readable(files, inside)) >= needed:

@@ -43,7 +43,7 @@ class Judged:
 
 
 class _AnyCheckpoint(Point):
-    @property
+    @functools.cached_property
     def files(self) -> list[str]:
         return self.save.changed
 

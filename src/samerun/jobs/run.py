@@ -108,12 +108,13 @@ def execute(workspace: Workspace, order: Order, progress: Callable[[Run], None])
     if run.ending == "running":
         run.ending = "failed" if run.status else "finished"
     supervisor.note_reads()
-    if run.ending == "finished" and (last := supervisor.saves.take(run.index + 1, False)):
+    scan = workspace.tree.scan()
+    if run.ending == "finished" and (last := supervisor.saves.take(run.index + 1, False, scan)):
         run.saves.append(last)
     # A background writer may move on between the last look and the kill, to a step that no save names.
-    has_moved_on = run.ending == "killed" and supervisor.saves.changed()
+    has_moved_on = run.ending == "killed" and supervisor.saves.changed(scan)
     last_seen = run.saves[-1].snapshot if run.saves else order.start
-    run.files = last_seen if has_moved_on else workspace.tree.snapshot()
+    run.files = last_seen if has_moved_on else workspace.tree.snapshot(scan)
     with contextlib.suppress(FileNotFoundError):
         notes = (line.partition(" ") for line in (folder / "unprobed").read_text().splitlines())
         run.unprobed = {interpreter: has == "torch" for has, _, interpreter in notes}

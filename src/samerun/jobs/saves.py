@@ -1,11 +1,12 @@
 """Notice a job's saves while it is paused, whoever wrote them, and snapshot each once it is whole."""
 
 import fnmatch
+import functools
 import os
 import time
 from dataclasses import dataclass
 
-from samerun.jobs.snapshots import Snapshot
+from samerun.jobs.snapshots import Scan, Snapshot
 from samerun.jobs.trace import Trace
 from samerun.jobs.workspace import Workspace
 from samerun.probe.naming import is_bystander
@@ -25,7 +26,7 @@ class Save:
     in_background: bool
     """Whether a thread or process other than the trainer wrote it, so that it may hold an earlier step."""
 
-    @property
+    @functools.cached_property
     def size(self) -> int:
         return sum(self.snapshot[name].size for name in self.changed)
 
@@ -43,19 +44,20 @@ class SaveWatch:
         if not (by_trainers or by_others or is_last) and time.monotonic() < self._next_scan:
             return None
         started = time.thread_time()
-        changed = self.changed()
+        changed = self.changed(scan := self._tree.scan())
         self._next_scan = min(self._next_scan, time.monotonic()) + (time.thread_time() - started) / SCAN_SHARE
         if not changed and not by_others:
             return None
-        unclaimed = [name for name in changed if not any(name.startswith(mine) for mine in by_trainers)]
+        claims = tuple(by_trainers)
+        unclaimed = [name for name in changed if name not in by_trainers and not name.startswith(claims)]
         self._has_background_writer |= bool(by_others or unclaimed) and index > 0
         if self._has_background_writer:
-            self._wait_for_writers()
-        return self.take(index, self._has_background_writer)
+            scan = self._wait_for_writers(scan)
+        return self.take(index, self._has_background_writer, scan)
 
-    def take(self, index: int, in_background: bool) -> Save | None:
-        changed = self.changed()
-        snapshot = self._tree.snapshot() if changed else {}
+    def take(self, index: int, in_background: bool, scan: Scan) -> Save | None:
+        changed = self.changed(scan)
+        snapshot = self._tree.snapshot(scan) if changed else {}
         kept = sorted(name for name in changed if name in snapshot and snapshot[name].kind == "file")
         return Save(index, snapshot, kept, in_background) if kept else None
 
@@ -64,9 +66,8 @@ class SaveWatch:
         glob = os.path.basename(self._workspace.job.checkpoint or "")
         return is_bystander(name) and not (is_bystander(glob) and fnmatch.fnmatchcase(os.path.basename(name), glob))
 
-    def changed(self) -> list[str]:
-        scan = self._tree.scan()
-        files = (name for name in self._tree.changes(scan) if not os.path.islink(self._tree.root / name))
+    def changed(self, scan: Scan) -> list[str]:
+        files = (name for name in self._tree.changes(scan) if not os.path.islink(f"{self._tree.root}/{name}"))
         return [name for name in files if not self._is_bystander(name) and name not in self._always_open]
 
     def _new_writes(self) -> tuple[set[str], set[str]]:
@@ -80,9 +81,9 @@ class SaveWatch:
                     writers.add(self._workspace.name_of(use.path))
         return by_trainers, by_others
 
-    def _wait_for_writers(self) -> None:
+    def _wait_for_writers(self, scan: Scan) -> Scan:
         """Until nothing has changed for a moment, and no changed file is still open."""
-        scan, changed_at = self._tree.scan(), time.monotonic()
+        changed_at = time.monotonic()
         while True:
             time.sleep(QUIET_SECONDS / 4)
             if (again := self._tree.scan()) != scan:
@@ -91,9 +92,9 @@ class SaveWatch:
             if (quiet := time.monotonic() - changed_at) < QUIET_SECONDS:
                 continue
             held = {self._workspace.name_of(path) for path in self._workspace.processes.open_for_writing()}
-            still_open = held.intersection(self.changed())
+            still_open = held.intersection(self.changed(scan))
             if not still_open and self._tree.scan() == scan:
-                return
+                return scan
             if quiet > STALLED_SECONDS:
                 self._always_open |= still_open
-                return
+                return self._tree.scan()

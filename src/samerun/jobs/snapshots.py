@@ -16,6 +16,7 @@ LEAST_SHARED_BYTES = BLOCK = 1 << 20
 MOST_COMPARED = 4
 
 Signature = tuple[int, ...]
+Scan = dict[str, Signature]
 _FOLDER: Signature = ()
 
 
@@ -36,50 +37,63 @@ class Tree:
     def __init__(self, root: Path, store: Path) -> None:
         self.root, self._store = root, store
         self._numbers = itertools.count()
-        self._known: dict[str, tuple[Signature, Entry]] = {}
-        self._own_links: set[tuple[str, int]] = set()
+        self._scan: Scan = {}
+        self._entries: Snapshot = {}
+        """With `_scan`, the files as of the last snapshot or restore."""
+        self._own_links: Scan = {}
         self._by_glimpse: dict[int, list[str]] = {}
         self.stored_bytes = 0
         self.base = self.snapshot()
-        self._own_links = {(name, sign[0]) for name, (sign, entry) in self._known.items() if entry.kind == "link"}
+        self._own_links = {name: self._scan[name] for name, entry in self.base.items() if entry.kind == "link"}
 
-    def scan(self) -> dict[str, Signature]:
-        found: dict[str, Signature] = {}
+    def scan(self) -> Scan:
+        found: Scan = {}
         folders = [""]
         for folder in folders:
-            with (
-                contextlib.suppress(FileNotFoundError, NotADirectoryError),
-                os.scandir(f"{self.root}/{folder}") as items,
-            ):
-                for item in items:
+            try:
+                descriptor = os.open(f"{self.root}/{folder}", os.O_RDONLY | os.O_DIRECTORY)
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            try:  # By descriptor, so that the kernel does not walk the whole path for each file.
+                for item in os.scandir(descriptor):
                     name = folder + item.name
-                    if item.is_symlink() and (name, item.inode()) in self._own_links and name in self._known:
-                        found[name] = self._known[name][0]
-                    elif item.name == "__pycache__":
-                        continue
-                    elif item.is_dir(follow_symlinks=False):
-                        found[name] = _FOLDER
-                        folders.append(name + "/")
+                    if item.is_dir(follow_symlinks=False):
+                        if item.name != "__pycache__":
+                            found[name] = _FOLDER
+                            folders.append(name + "/")
+                    elif item.is_symlink() and (own := self._own_links.get(name)) and own[0] == item.inode():
+                        found[name] = own
                     elif item.is_file(follow_symlinks=False) or item.is_symlink():
-                        with contextlib.suppress(FileNotFoundError):
+                        try:  # noqa: SIM105
                             found[name] = _signature(item.stat(follow_symlinks=False))
+                        except FileNotFoundError:
+                            pass
+            finally:
+                os.close(descriptor)
         return found
 
-    def changes(self, scan: dict[str, Signature]) -> list[str]:
+    def changes(self, scan: Scan) -> list[str]:
         """The files and links that are new or altered since the last snapshot or restore."""
-        known = self._known
-        return [name for name, sign in scan.items() if sign and (name not in known or known[name][0] != sign)]
+        return sorted(name for name, sign in scan.items() - self._scan.items() if sign)
 
-    def snapshot(self) -> Snapshot:
-        scan = self.scan()
-        changed = self.changes(scan)
-        self._need(sum(scan[name][1] for name in changed))
-        known = {name: self._known[name] for name in scan if name in self._known and name not in changed}
-        for name in (*changed, *(name for name, sign in scan.items() if not sign)):
-            with contextlib.suppress(FileNotFoundError):
-                known[name] = scan[name], self._keep(self.root / name)
-        self._known = known
-        return {name: entry for name, (_, entry) in known.items()}
+    def snapshot(self, scan: Scan | None = None) -> Snapshot:
+        scan = scan or self.scan()
+        new, gone = [name for name, _ in scan.items() - self._scan.items()], self._scan.keys() - scan.keys()
+        self._need(sum(scan[name][1] for name in new if scan[name]))
+        entries = self._entries.copy()
+        for name in gone:
+            del entries[name]
+        folders = {name.rpartition("/")[0] for name in (*new, *gone)} & scan.keys()  # For their times.
+        for name in sorted(folders.union(new)):
+            try:
+                entries[name] = self._keep(self.root / name)
+            except FileNotFoundError:
+                del scan[name]
+                entries.pop(name, None)
+        for name in gone.union(new):  # Another link may come to have the same inode.
+            self._own_links.pop(name, None)
+        self._scan, self._entries = scan, entries
+        return entries
 
     def _keep(self, path: Path) -> Entry:
         status = path.lstat()
@@ -125,10 +139,15 @@ class Tree:
             name
             for name, sign in scan.items()
             if name in snapshot
-            and (self._known.get(name) == (sign, snapshot[name]) if sign else snapshot[name].kind == "folder")
+            and (
+                (self._scan.get(name), self._entries.get(name)) == (sign, snapshot[name])
+                if sign
+                else snapshot[name].kind == "folder"
+            )
         }
         for name in sorted(scan.keys() - intact, reverse=True):
             (os.unlink if scan[name] else shutil.rmtree)(self.root / name)
+            self._own_links.pop(name, None)
         missing = sorted(snapshot.keys() - intact)
         self._need(sum(snapshot[name].size for name in missing))
         for name in missing:
@@ -144,8 +163,8 @@ class Tree:
         touched = (name for name in {*missing, *self.written(snapshot)} if snapshot[name].kind != "link")
         for name in sorted(touched, key=lambda name: snapshot[name].modified):
             os.utime(self.root / name, ns=(0, snapshot[name].modified))
-        self._known = {}
-        self._known = {name: (sign, snapshot[name]) for name, sign in self.scan().items()}
+        self._scan = self.scan()
+        self._entries = {name: snapshot[name] for name in self._scan}
 
     def written(self, snapshot: Snapshot) -> list[str]:
         """What in a snapshot is the job's doing."""
@@ -157,7 +176,7 @@ class Tree:
             status = (self.root / name).lstat()
         except FileNotFoundError:
             return False
-        return name in self._known and self._known[name][0] == _signature(status) and status.st_atime_ns > 0
+        return self._scan.get(name) == _signature(status) and status.st_atime_ns > 0
 
     def free_bytes(self) -> int:
         return shutil.disk_usage(self._store).free - SPARE_BYTES

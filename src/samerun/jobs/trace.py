@@ -1,5 +1,6 @@
 """A run's trace: the events of all its processes, read as they are written and arranged by rank."""
 
+import bisect
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -57,8 +58,7 @@ class Process:
 
     def index_after(self, steps: int) -> int:
         """The first pass that follows that many steps, or the number of passes if none does."""
-        indexes = range(len(self.passes))
-        return next((index for index in indexes if self.step_of(index) > steps), len(self.passes))
+        return bisect.bisect_right(range(len(self.passes)), steps, key=self.step_of)
 
     def spine_at(self, index: int) -> list[str]:
         return next(earlier.spine for earlier in self.passes[index::-1] if earlier.spine is not None)

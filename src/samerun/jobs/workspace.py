@@ -153,7 +153,8 @@ class Workspace:
 
     def name_of(self, path: str) -> str:
         """The name in the tree of a path that the job used."""
-        return os.path.relpath(path, self.files)
+        inside = f"{self.files}/"
+        return path.removeprefix(inside) if path.startswith(inside) else os.path.relpath(path, self.files)
 
     def shown(self, name: str) -> str:
         """A name in the tree, as the user would write it."""

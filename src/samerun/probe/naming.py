@@ -1,5 +1,6 @@
 """Tell by their names which files are versions of one thing, and which are only logs."""
 
+import functools
 import re
 
 _VARYING = re.compile(r"(?<![0-9a-z])[0-9a-f]{6,}(?![0-9a-z])|\d+")
@@ -14,6 +15,7 @@ def is_bystander(name: str) -> bool:
     return _BYSTANDER.search(name) is not None
 
 
+@functools.lru_cache(maxsize=1 << 16)
 def family(name: str) -> str:
     """A path without its numbers, times and run ids: `step-#/model.pt`."""
     return _RUNS.sub("#", _VARYING.sub("#", name))

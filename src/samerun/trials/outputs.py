@@ -1,6 +1,7 @@
 """Compare the tensors in the files that a resume wrote with those in the control's."""
 
 import itertools
+from collections import Counter
 from dataclasses import dataclass
 
 from samerun.formats.contents import Contents, TensorPrint
@@ -66,15 +67,13 @@ def compare(bench: Bench, control: Run, resume: Run, point: Point, alignment: Al
 
 def _versions(bench: Bench, run: Run, alignment: Alignment) -> dict[Version, tuple[Save, str]]:
     versions: dict[Version, tuple[Save, str]] = {}
+    in_background = any(save.in_background for save in run.saves)
     for save in run.saves:
-        for name in save.changed:
-            if name.endswith(".distcp"):
-                continue
-            index = save.index
-            if save.in_background or any(earlier.in_background for earlier in run.saves):
-                index = held_index(bench, run, Save(save.index, save.snapshot, [name], True))
-            place = sum(family(other) == family(name) for other in save.changed if other < name)
-            versions[family(name), alignment.in_control(index), place] = save, name
+        places: Counter[str] = Counter()
+        for name in (name for name in save.changed if not name.endswith(".distcp")):
+            index = held_index(bench, run, Save(save.index, save.snapshot, [name], in_background))
+            versions[family(name), alignment.in_control(index), places[family(name)]] = save, name
+            places[family(name)] += 1
     return versions
 
 

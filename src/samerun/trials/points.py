@@ -2,6 +2,7 @@
 
 import bisect
 import fnmatch
+import functools
 import re
 from collections import Counter
 from dataclasses import dataclass, field
@@ -54,7 +55,7 @@ class Point:
     parent: "Point | None" = None
     """The point of the resume that was killed to leave these files."""
 
-    @property
+    @functools.cached_property
     def files(self) -> list[str]:
         return [name for name in self.save.changed if (name + "/").startswith(self.checkpoint + "/")]
 
