@@ -68,6 +68,7 @@ def register(
     """
     _check(kind, part, read, write, when)
     registry.holders[kind, part] = registry.Holder(kind, part, read, write, when)
+    registry.by_type.clear()
 
 
 def register_value(kind: type[T], encode: Callable[[T], Any], decode: Callable[[Any, T | None], T]) -> None:
@@ -77,6 +78,7 @@ def register_value(kind: type[T], encode: Callable[[T], Any], decode: Callable[[
     """
     _check(kind, "value", encode, decode)
     registry.codecs[f"{kind.__module__}.{kind.__qualname__}"] = registry.Codec(kind, encode, decode)
+    registry.by_type.clear()
 
 
 def _check(kind: object, part: object, *functions: object) -> None:

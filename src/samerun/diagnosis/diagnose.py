@@ -118,7 +118,7 @@ def _proved(lab: Lab, proof: search.Proof, causes: list[Cause]) -> Diagnosis:
 
 def _unproved(lab: Lab) -> Diagnosis:
     tried = [*search.pool(lab, "line", search.Tier.REST), *search.pool(lab, "forward", search.Tier.LIBRARY)]
-    examined = max((compared.examined for compared in lab.compared), default=0)
+    examined = max((passed.pieces for passed in lab.passed.values()), default=0)
     note = (
         f"No cause was proved. Of {counted(examined, 'piece')} of live state, {len(set(tried))} differed; putting "
         "them back, with and without the control's batches, did not remove the difference. What is lost may be "

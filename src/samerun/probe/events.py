@@ -144,6 +144,8 @@ class Lines(Event):
     lines: list[str]
     loaded: int
     """How many of them came before its last read."""
+    pieces: int = 0
+    """Of live state, at the end of them."""
 
 
 class Difference(Struct):
@@ -167,7 +169,6 @@ class Difference(Struct):
 class Compared(Event):
     seam: Seam
     where: str | None
-    examined: int
     differences: list[Difference]
     models: list[Slot]
     """The slots that hold parameters, by which an optimizer's are named."""

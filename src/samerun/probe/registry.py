@@ -46,6 +46,11 @@ class Codec(NamedTuple):
     decode: Callable[[Any, Any], Any]
 
 
+class Taught(NamedTuple):
+    holders: dict[str, Holder]
+    codec: tuple[str, Codec] | None
+
+
 class Loop(Protocol):
     def begin_step(self, parameters: object, optimizer: object, batch: object) -> None: ...
     def end_step(self, parameters: object, optimizer: object, loss: object) -> None: ...
@@ -56,5 +61,7 @@ class Loop(Protocol):
 exposed: dict[str, Exposed] = {}
 holders: dict[tuple[type, Part], Holder] = {}
 codecs: dict[str, Codec] = {}
+by_type: dict[type, Taught] = {}
+"""What of those applies to each type met so far. Cleared when they change."""
 loop: Loop | None = None
 """Who hears of reported steps. There is nobody outside a check or a repair."""

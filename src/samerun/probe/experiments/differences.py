@@ -20,7 +20,6 @@ MAX_MARKS = 16
 
 def between(donated: list[Donated], donation: Donation) -> list[Difference]:
     state = State(item.found.slot for item in donated)
-    at_save = {item.found.slot: item.found.digest for item in donation.get("load", Donated)}
     found = []
     for item in donated:
         slot = item.found.slot
@@ -36,7 +35,7 @@ def between(donated: list[Donated], donation: Donation) -> list[Difference]:
                 continue
             own, digest = None, 0
         if digest != item.found.digest:
-            found.append(_describe(item, donation.value(item.found.digest), own, digest, at_save.get(slot)))
+            found.append(_describe(item, donation.value(item.found.digest), own, digest))
     return found
 
 
@@ -52,7 +51,8 @@ def _can_be_added(item: Donated) -> bool:
     return isinstance(holder, dict) if path[-1][0] == "item" else hasattr(holder, "__dict__")
 
 
-def _describe(item: Donated, theirs: Any, own: Any, digest: int, at_save: int | None) -> Difference:
+def _describe(item: Donated, theirs: Any, own: Any, digest: int) -> Difference:
+    at_save = item.at_save[0] if item.at_save else None
     wanted, held = (dict(itertools.islice(values.leaves(value, encoded=True), MAX_LEAVES)) for value in (theirs, own))
     differing = [key for key, leaf in wanted.items() if key not in held or _marks(leaf) != _marks(held[key])]
     first = differing[0] if differing else ""

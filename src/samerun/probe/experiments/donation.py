@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from samerun.probe import fingerprint
 from samerun.probe.events import Surveyed
 from samerun.probe.live import values
 
@@ -16,6 +17,13 @@ class Donated(msgspec.Struct):
     quick_digest: int
     owner: str | None
     source: str | None
+    at_save: tuple[int, int] | None
+    """Its digest and its quick one, as the save began."""
+
+
+def mark(found: Surveyed) -> int:
+    """Of a value in its place."""
+    return fingerprint.of_text(repr(found.slot.path)) ^ found.digest
 
 
 class Donation:

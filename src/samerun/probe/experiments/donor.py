@@ -9,10 +9,11 @@ from samerun.probe import files
 from samerun.probe.events import Lines
 from samerun.probe.experiments import batches
 from samerun.probe.experiments.approach import Approach
-from samerun.probe.experiments.donation import Donated, Donation
+from samerun.probe.experiments.donation import Donated, Donation, mark
 from samerun.probe.link import link
 from samerun.probe.live import survey
-from samerun.probe.plan import Donate, Seam
+from samerun.probe.plan import Donate, Seam, Slot
+from samerun.store.pace import collector_paused
 
 LARGE_BYTES = 1 << 20
 
@@ -22,6 +23,7 @@ class Donor(Approach):
         super().__init__(plan.routes)
         self.plan = plan
         self.writes = 0
+        self.at_save: dict[Slot, tuple[int, int]] = {}
         self.batches = batches.Keeper()
 
     @property
@@ -55,12 +57,18 @@ class Donor(Approach):
         if self.plan.passes and -1 <= offset < self.plan.passes:
             self.batches.keep(self.donation, offset, ordinal, args, kwargs)
 
+    @collector_paused()
     def _donate(self, seam: Seam) -> None:
-        donation = self.donation
+        donation, donated = self.donation, []
         intact = set(donation.get("intact", int))
-        donated = []
         for found, surveyed, value in survey.everything():
-            donated.append(Donated(surveyed, value.quick_digest(), found.owner, found.source))
+            slot, quick = surveyed.slot, value.quick_digest()
+            if seam == "load":
+                self.at_save[slot] = surveyed.digest, quick
+            is_constant = slot.part == "value" and not surveyed.evolves
+            if is_constant and mark(surveyed) in intact:  # As all of a registry of models is.
+                continue
+            donated.append(Donated(surveyed, quick, found.owner, found.source, self.at_save.get(slot)))
             if surveyed.digest not in intact or value.nbytes < LARGE_BYTES:
                 donation.put_value(surveyed.digest, value)
         donation.put(seam, donated)

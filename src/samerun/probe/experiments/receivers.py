@@ -8,7 +8,7 @@ from samerun.probe import stack
 from samerun.probe.events import Compared, Lines
 from samerun.probe.experiments import batches, differences
 from samerun.probe.experiments.approach import Approach
-from samerun.probe.experiments.donation import Donated, Donation
+from samerun.probe.experiments.donation import Donated, Donation, mark
 from samerun.probe.experiments.loops import Shifts
 from samerun.probe.link import link
 from samerun.probe.live import paths, survey
@@ -29,9 +29,10 @@ class Scouting(Approach):
         self.passed.lines.append(line)
 
     def pass_reached(self, at_forward: bool) -> None:
-        link.emit(self.passed)
+        found = survey.take().found
+        link.emit(Lines(self.passed.lines, self.passed.loaded, len(found)))
         # The donor need not write out what the resume already has, such as a frozen model or a dataset.
-        Donation(self.folder, self.rank).put("intact", [found.digest for found in survey.take().found])
+        Donation(self.folder, self.rank).put("intact", [digest for it in found for digest in (it.digest, mark(it))])
 
 
 class Receiver(Approach):
@@ -59,7 +60,7 @@ class Comparer(Receiver):
     def seam_reached(self, seam: Seam, where: str | None) -> None:
         donated = self.donation.get(seam, Donated)
         models = State(item.found.slot for item in donated).models
-        link.emit(Compared(seam, where, len(donated), differences.between(donated, self.donation), models))
+        link.emit(Compared(seam, where, differences.between(donated, self.donation), models))
 
 
 class Transplanter(Receiver):

@@ -37,9 +37,10 @@ class Watcher(Receiver):
         self.last_line = stack.users_line() or "its start", None
         self.tracer = _WideTracer(self.route.spine, self._guarded_line)
         self.watched = {slot: Watched(slot, None, None, None) for slot in self.plan.slots.get(self.rank, [])}
-        donated = [item for seam in ("load", self.plan.seam) for item in self.donation.get(seam, Donated)]
+        donated = self.donation.get(self.plan.seam, Donated)
         self.state = State(item.found.slot for item in donated)
         self.right = {(item.found.slot, item.quick_digest) for item in donated}
+        self.right |= {(item.found.slot, item.at_save[1]) for item in donated if item.at_save}
 
     def pass_reached(self, at_forward: bool) -> None:
         self.past_seam = True

@@ -15,6 +15,24 @@ def _learn() -> None:
         _untaught.pop(module)()
         for table, entries in zip(tables, earlier, strict=True):
             table.update(entries)  # What the job has said stands.
+        registry.by_type.clear()
+
+
+def _taught(kind: type) -> registry.Taught:
+    if (taught := registry.by_type.get(kind)) is None:
+        _learn()
+        holders = sorted((it for it in registry.holders.values() if issubclass(kind, it.kind)), key=_nearness)
+        codecs = [(name, it) for name, it in registry.codecs.items() if issubclass(kind, it.kind)]
+        nearest = {holder.part: holder for holder in holders}
+        taught = registry.by_type[kind] = registry.Taught(
+            {part: nearest[part] for part in registry.PARTS if part in nearest},
+            max(codecs, key=lambda pair: _nearness(pair[1]), default=None),
+        )
+    return taught
+
+
+def _nearness(taught: registry.Holder | registry.Codec) -> int:
+    return len(taught.kind.__mro__)
 
 
 def exposed() -> dict[str, registry.Exposed]:
@@ -24,21 +42,15 @@ def exposed() -> dict[str, registry.Exposed]:
 
 def holders_of(value: object) -> dict[str, registry.Holder]:
     """By part, that of the nearest class."""
-    _learn()
-    kind = type(value)
-    fitting = (holder for holder in registry.holders.values() if issubclass(kind, holder.kind))
-    return {holder.part: holder for holder in sorted(fitting, key=lambda holder: len(holder.kind.__mro__))}
+    return _taught(type(value)).holders
 
 
 def parts_of(value: object) -> tuple[str, ...]:
-    held = holders_of(value)
-    return tuple(part for part in registry.PARTS if part in held and held[part].when(value))
+    return tuple([part for part, holder in holders_of(value).items() if holder.when(value)])
 
 
 def codec_of(value: object) -> tuple[str, registry.Codec] | None:
-    _learn()
-    fitting = (pair for pair in registry.codecs.items() if isinstance(value, pair[1].kind))
-    return max(fitting, key=lambda pair: len(pair[1].kind.__mro__), default=None)
+    return _taught(type(value)).codec
 
 
 def value_types() -> list[type]:

@@ -16,21 +16,21 @@ class State:
     def __init__(self, slots: Iterable[Slot]) -> None:
         self.models = [slot for slot in slots if slot.part == "parameters"]
 
-    def read(self, slot: Slot) -> Any:
-        """Raises `paths.Missing` if this process has no such thing."""
+    def read(self, slot: Slot, target: Any = None) -> Any:
+        """Raises `paths.Missing` if this process has no such thing. `target` is where its path leads, if known."""
         models[:] = self.models
         try:
             if not slot.path:
                 return kinds.exposed()[slot.name].read()
-            target = paths.follow(slot.path)
+            target = paths.follow(slot.path) if target is None else target
             return target if _is_data(slot, target) else kinds.holders_of(target)[slot.part].read(target)
         except (AttributeError, TypeError, LookupError) as error:  # The name is bound to something else here.
             raise paths.Missing from error
         finally:
             models.clear()
 
-    def encoded(self, slot: Slot) -> values.Encoded:
-        return values.Encoded(self.read(slot), records=True)
+    def encoded(self, slot: Slot, target: Any = None) -> values.Encoded:
+        return values.Encoded(self.read(slot, target), records=True)
 
     def write_all(self, donated: Iterable[tuple[Slot, Any]]) -> None:
         models[:] = self.models

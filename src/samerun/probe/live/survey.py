@@ -14,10 +14,12 @@ from samerun.probe.live import paths, values
 from samerun.probe.live.parts import State
 from samerun.probe.live.walk import Found, walk
 from samerun.probe.plan import Slot
+from samerun.store.pace import collector_paused
 
 _at_start: dict[Slot, int] = {}
 
 
+@collector_paused()
 def remember_start() -> None:
     _at_start.update((found.slot, value.quick_digest()) for found, value in _read(walk()))
     if sys.version_info < (3, 13) and sys.gettrace() is None:
@@ -27,6 +29,7 @@ def remember_start() -> None:
                 frame.f_locals.clear()
 
 
+@collector_paused()
 def take() -> Survey:
     return Survey([surveyed for _, surveyed, _ in everything()])
 
@@ -45,7 +48,7 @@ def _read(found: list[Found]) -> Iterator[tuple[Found, values.Encoded]]:
     state = State(item.slot for item in found)
     for item in found:
         with contextlib.suppress(paths.Missing, values.NotPlain):
-            yield item, state.encoded(item.slot)
+            yield item, state.encoded(item.slot, item.target)
 
 
 class _Trained:

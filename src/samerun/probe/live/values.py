@@ -23,7 +23,7 @@ MAX_ITEMS = 2_000_000
 SAMPLED_ELEMENTS = 4096
 ALIGNMENT = 16
 
-_SCALARS = frozenset({type(None), bool, int, float, str, bytes})
+SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 _CONTAINERS = frozenset({dict, list, tuple, set})
 _JUDGED_BY_EFFECT = ("ties", "modes", "gradients", "optimizer-parameters", "optimizer-settings")
 _pack = msgspec.msgpack.encode
@@ -62,10 +62,12 @@ class Encoded:
         return len(self.tree) + sum(fingerprint.plain(t).nbytes for t in self.tensors)
 
     def digest(self) -> int:
-        return xxh3(self.tree + fingerprint.packed(fingerprint.begin(self.tensors)))
+        return xxh3(self.tree + fingerprint.packed(fingerprint.begin(self.tensors)) if self.tensors else self.tree)
 
     def quick_digest(self) -> int:
         """From a sample of each large tensor: enough to see that a value has changed."""
+        if not self.tensors:
+            return xxh3(self.tree)
         flat = map(fingerprint.flat, self.tensors)
         return xxh3(self.tree) ^ fingerprint.of_all(t[:: len(t) // SAMPLED_ELEMENTS + 1] for t in flat)
 
@@ -77,7 +79,7 @@ class Encoded:
 
     def _encode(self, value: Any, depth: int) -> Any:
         kind = type(value)
-        if kind in _SCALARS:
+        if kind in SCALARS:
             return ["int", str(value)] if kind is int and value.bit_length() > 63 else value
         if not depth:
             raise NotPlain
@@ -211,7 +213,7 @@ def merged(current: Any, new: Any) -> Any:
     Containers and trained tensors are changed where they lie, as other names may refer to them. Any other
     tensor is replaced, as it may be a view of the dataset.
     """
-    if type(new) in _SCALARS:
+    if type(new) in SCALARS:
         return new
     if is_tensor(new):
         if not is_tensor(current):
@@ -269,7 +271,7 @@ def _items(value: Any, key: str) -> Iterator[tuple[str, Any]] | None:
 
 def leaves(value: Any, key: str = "", encoded: bool = False) -> Iterator[tuple[str, Any]]:
     """If `encoded`, a registered value is given as the plain data that stands for it."""
-    codec = None if type(value) in _SCALARS else kinds.codec_of(value)
+    codec = None if type(value) in SCALARS else kinds.codec_of(value)
     if codec and encoded:
         yield from leaves(codec[1].encode(value), key, encoded)
     elif codec or (items := _items(value, key)) is None:
@@ -289,7 +291,7 @@ def pieces(value: Any, name: str) -> dict[str, Any]:
         return pieces(read[0] if len(read) == 1 else read, name)
     if is_numpy(value, "generic"):
         return {name: value[...]}
-    is_row = isinstance(value, list | tuple | deque) and len(value) > 0 and _SCALARS.issuperset(map(type, value))
+    is_row = isinstance(value, list | tuple | deque) and len(value) > 0 and SCALARS.issuperset(map(type, value))
     if is_row or (items := _items(value, name)) is None:
         return {} if value is None or inspect.isroutine(value) else {name: value}
     found: dict[str, Any] = {}

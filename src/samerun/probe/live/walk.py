@@ -46,16 +46,17 @@ _OWNERS = {
 }
 
 
-@dataclass
+@dataclass(slots=True)
 class Found:
     slot: Slot
+    target: Any
     is_users: bool
     """Whether the user's own code holds it, and not a library's object."""
     owner: str | None
     source: str | None
 
 
-@dataclass
+@dataclass(slots=True)
 class Place:
     path: Path
     name: str
@@ -65,6 +66,9 @@ class Place:
 
     def then(self, hop: Hop, name: str) -> "Place":
         return Place((*self.path, hop), name, self.is_users, self.source, self.owner)
+
+    def found(self, part: str, value: Any) -> Found:
+        return Found(Slot(self.path, part, self.name), value, self.is_users, self.owner, self.source)
 
 
 Children = list[tuple[Place, Any]]
@@ -77,7 +81,7 @@ def walk() -> list[Found]:
         walker: Walker = TorchWalker()
     else:
         walker = Walker()
-    found = [Found(Slot((), exposed.part, name), True, None, None) for name, exposed in kinds.exposed().items()]
+    found = [Found(Slot((), exposed.part, name), None, True, None, None) for name, exposed in kinds.exposed().items()]
     on_stack = list(stack.frames())[::-1]
     users = [frame for frame in on_stack if stack.is_users(frame.f_code.co_filename)]
     found += walker.explore([*_frame_roots(users, True), *_module_roots()])
@@ -119,6 +123,9 @@ class Walker:
         immutable = (*_IMMUTABLE, getattr(sys.modules.get("numpy"), "generic", tuple), *kinds.value_types())
         while queue and len(self.seen) < MAX_OBJECTS:
             place, value = queue.popleft()
+            if type(value) in values.SCALARS and not observing.reported:  # Most are.
+                found.append(place.found("value", value))
+                continue
             if not issubclass(type(value), immutable):
                 if id(value) in self.seen:
                     continue
@@ -130,9 +137,7 @@ class Walker:
             # Any object may misbehave when it is looked at, and that only hides that object.
             with contextlib.suppress(Exception):
                 held, children = self.examine(place, value)
-                found += [
-                    Found(Slot(place.path, p, place.name), place.is_users, place.owner, place.source) for p in held
-                ]
+                found += [place.found(part, value) for part in held]
                 if len(place.path) < MAX_DEPTH:
                     queue.extend(children)
         return found
