@@ -4,12 +4,12 @@ from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
 
+from samerun.collector import collector_paused
 from samerun.errors import SamerunError
 from samerun.formats import store
 from samerun.formats.checkpoint import Checkpoint, Format
 from samerun.formats.folders.assembly import read_folder
 from samerun.formats.folders.manifests import attach_manifest
-from samerun.store.pace import collector_paused
 
 ENTRY_POINTS = "samerun.formats"
 

@@ -17,9 +17,10 @@ import signal
 import socket
 import sys
 import threading
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from typing import IO
 
+from samerun.collector import collector_paused
 from samerun.probe import FORK_VARIABLE, SCRATCH_VARIABLE, forks, hosts, imports
 
 # Slow to import, and known to read nothing but the environment as they are imported.
@@ -76,6 +77,9 @@ def lead() -> None:
         package = spec.name.partition(".")[0]
         if package not in PRELOADED or os.getpid() != pid:
             return
+        if gc.isenabled() and isinstance(spec.loader, SourceFileLoader):
+            # What a library makes as it is imported is no garbage, and to search it for some takes a fifth of the time.
+            spec.loader.exec_module = collector_paused()(spec.loader.exec_module)  # type: ignore[method-assign]
         changes = {}
         if spec.name == package:
             changes, logged = _changes(logged, dict(os.environ)), dict(os.environ)
@@ -121,27 +125,29 @@ def serve() -> None:
 
 
 def _preload(log_path: str, listener: socket.socket) -> Environment:
+    """A library that is the job's own code, as in a checkout of it, is left for each run to import."""
     set_by_libraries: Environment = {}
+    scratch, own = os.path.realpath(os.environ[SCRATCH_VARIABLE]), set[str]()
     with open(log_path) as log:
-        line = ""
-        while True:
+        line, wanted = "", False
+        while not wanted:
             wanted = bool(select.select([listener], [], [], 0.01)[0])
             while (line := line + log.readline()).endswith("\n"):
                 name, origin, changes = json.loads(line)
                 line = ""
                 os.environ.update(changes)
-                if name not in sys.modules:
+                if "." not in name and os.path.realpath(origin or "/").startswith(scratch):
+                    own.add(name)
+                if name not in sys.modules and name.partition(".")[0] not in own:
                     before = dict(os.environ)
                     with contextlib.suppress(ImportError):
                         importlib.import_module(name)
                     set_by_libraries |= _changes(before, dict(os.environ))
-                if "." not in name and (
-                    getattr(sys.modules.get(name), "__file__", origin) != origin
-                    or os.path.realpath(origin or "/").startswith(os.path.realpath(os.environ[SCRATCH_VARIABLE]))
-                ):
-                    raise ImportError(f"the job has its own {name}")
-            if wanted:
-                return set_by_libraries
+                if "." not in name and getattr(sys.modules.get(name), "__file__", origin) != origin:
+                    raise ImportError(f"the job has another {name}")
+    if not own.isdisjoint(sys.modules):
+        raise ImportError("a library has imported the job's own code")
+    return set_by_libraries
 
 
 def _changes(before: Environment, after: Environment) -> Environment:
@@ -229,6 +235,7 @@ def _abandon_libraries() -> None:
     """Unloading them takes longer than a small resume. Python unloads only the modules that it still lists."""
     names = [name for name in sys.modules if name.partition(".")[0] in PRELOADED or name in _loaded_before_the_job]
     ctypes.pythonapi.Py_IncRef(ctypes.py_object([sys.modules.pop(name) for name in names]))
+    gc.disable()  # Python still collects once it has let go of the job's modules.
 
 
 def _skip_native_teardown() -> None:

@@ -1,26 +1,12 @@
-"""Keeps the interpreter out of the way of hashing and I/O."""
+"""Spreads hashing and I/O over threads."""
 
-import contextlib
-import gc
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 THREADS = 4
 SMALL = 64 << 10
 T = TypeVar("T")
-
-
-@contextlib.contextmanager
-def collector_paused() -> Iterator[None]:
-    """Making records for thousands of tensors sets off full collections, which cost more than the I/O."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 def run_all(work: Callable[[T], object], tasks: Sequence[T], lengths: Sequence[int]) -> None:

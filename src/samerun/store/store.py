@@ -11,6 +11,7 @@ from typing import Any, Literal, get_args
 
 import torch
 
+from samerun.collector import collector_paused
 from samerun.errors import SamerunError
 from samerun.store import environment, tensors
 from samerun.store.backend import CHECKPOINTS, DATA
@@ -21,7 +22,6 @@ from samerun.store.codec import Encoder, unsupported
 from samerun.store.keeper import Keeper
 from samerun.store.manifest import Algorithm, Capability, Manifest, Metric, Versions
 from samerun.store.memory import wait_for_gpus
-from samerun.store.pace import collector_paused
 from samerun.store.problems import Damaged, warn
 from samerun.store.ranks import Ranks
 from samerun.store.restoring import Restore

@@ -5,6 +5,7 @@ import threading
 from types import FrameType
 from typing import Any
 
+from samerun.collector import collector_paused
 from samerun.probe import files
 from samerun.probe.events import Lines
 from samerun.probe.experiments import batches
@@ -13,7 +14,6 @@ from samerun.probe.experiments.donation import Donated, Donation, mark
 from samerun.probe.link import link
 from samerun.probe.live import survey
 from samerun.probe.plan import Donate, Seam, Slot
-from samerun.store.pace import collector_paused
 
 LARGE_BYTES = 1 << 20
 

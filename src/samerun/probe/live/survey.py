@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 from typing import Literal
 
+from samerun.collector import collector_paused
 from samerun.probe import fingerprint, observing, stack
 from samerun.probe.events import Survey, Surveyed
 from samerun.probe.fingerprint import Array
@@ -14,7 +15,6 @@ from samerun.probe.live import paths, values
 from samerun.probe.live.parts import State
 from samerun.probe.live.walk import Found, walk
 from samerun.probe.plan import Slot
-from samerun.store.pace import collector_paused
 
 _at_start: dict[Slot, int] = {}
 
