@@ -50,3 +50,16 @@ def test_a_variable_set_before_importing_torch_takes_effect_in_forked_resumes(pr
     control, *resumes = (words[-1] for words in said)
     assert len(set(resumes)) == 1
     assert control not in resumes
+
+
+def test_a_checkout_of_a_library_is_imported_by_each_resume_and_the_rest_only_once(project):
+    project.write("timm/__init__.py", "print('imported')")
+    finish = (
+        "class Cycle: pass\nit = Cycle()\nit.me, it.file = it, open(1, 'w', closefd=False)\nit.file.write('flushed')"
+    )
+    project.script(steps=6, setup="import gc, timm\nprint(gc.isenabled(), os.getppid())", finish=finish)
+    assert project.check().result["verdict"] == "same"
+    control, *resumes = [path.read_text().split() for path in sorted(project.folder.glob(".samerun/last/*.log"))]
+    assert {tuple(words[:2]) for words in (control, *resumes)} == {("imported", "True")}
+    assert len({words[2] for words in resumes} - {control[2]}) == 1
+    assert control[-1] == resumes[0][-1] == "flushed"

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from samerun.collector import collector_paused
+
 if TYPE_CHECKING:
     from samerun.formats.tensors import Tensor
 
@@ -27,6 +29,7 @@ class Contents(msgspec.Struct):
     has_optimizer_state: bool
 
 
+@collector_paused()
 def read_contents(path: Path, digest: "Callable[[Tensor], int]" = lambda tensor: tensor.digest()) -> Contents:
     """Read one file or one DCP folder. Keys are dotted paths into what was saved."""
     # Only here, so that a check starts its job before it imports the readers.

@@ -4,7 +4,6 @@ from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
 
-from samerun.collector import collector_paused
 from samerun.errors import SamerunError
 from samerun.formats import store
 from samerun.formats.checkpoint import Checkpoint, Format
@@ -19,7 +18,6 @@ def added_formats() -> list[Format]:
     return [entry.load() for entry in entry_points(group=ENTRY_POINTS)]
 
 
-@collector_paused()
 def read_checkpoint(path: Path) -> Checkpoint:
     if not path.exists():
         raise SamerunError("no-such-path", f"{path} does not exist.")

@@ -1,5 +1,6 @@
 """Ranges of bytes that are read only when asked for."""
 
+import functools
 import io
 import os
 import stat
@@ -12,6 +13,7 @@ from samerun.formats.damage import cut_off
 
 # Small enough that a block is still in the processor's cache when it is compared or hashed.
 BLOCK = 256 << 10
+PAGE = 32 << 10
 
 
 class Source(Protocol):
@@ -29,6 +31,12 @@ class File:
             raise SamerunError("unknown-format", f"{path} is not a regular file.")
 
     def read(self, offset: int, size: int) -> bytes:
+        number, start = divmod(offset, PAGE)
+        if start + size <= PAGE and size <= PAGE // 8:
+            return _page(self, number)[start : start + size]
+        return self.read_afresh(offset, size)
+
+    def read_afresh(self, offset: int, size: int) -> bytes:
         descriptor = os.open(self.path, os.O_RDONLY)
         try:
             data, now = os.pread(descriptor, size, offset), os.fstat(descriptor)
@@ -38,6 +46,12 @@ class File:
             advice = "Wait for the save to finish, or read a copy."
             raise SamerunError("file-changed", f"{self.path} changed while it was being read.", advice)
         return data
+
+
+@functools.lru_cache(maxsize=16)
+def _page(file: File, number: int) -> bytes:
+    """Small reads mostly follow each other, as those of many small tensors and their headers do."""
+    return file.read_afresh(number * PAGE, min(PAGE, file.seen.st_size - number * PAGE))
 
 
 class Memory:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 
+from samerun.collector import collector_paused
 from samerun.probe import events
 from samerun.probe.events import Evaluation, FileUse, Pass, Update
 
@@ -73,6 +74,7 @@ class Trace:
     names: dict[int, list[str]] = field(default_factory=dict)
     _offsets: dict[int, int] = field(default_factory=dict)
 
+    @collector_paused()
     def read(self, folder: Path) -> None:
         """Take in whatever has been written since the last call. A kill may have cut the last event short."""
         for name in os.listdir(folder):

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from pathlib import Path
 
+from samerun.collector import collector_paused
 from samerun.credentials import redacted, shown
 from samerun.formats.comparison import alignment, ties
 from samerun.formats.comparison.differences import Comparison, Difference, Kind, Tolerance, Verdict
@@ -25,6 +26,7 @@ SAMPLED = 256
 MAX_LOOKALIKES = 16
 
 
+@collector_paused()
 def diff_checkpoints(
     a: str | os.PathLike[str],
     b: str | os.PathLike[str],

@@ -9,6 +9,7 @@ from typing import Literal
 
 import msgspec
 
+from samerun.collector import collector_paused
 from samerun.credentials import credential_in, redacted
 from samerun.formats.checkpoint import Checkpoint, Finding
 from samerun.formats.contents import Scalar
@@ -73,6 +74,7 @@ class Inspection(Record, kw_only=True):
         return "failed" if self.faults else "passed"
 
 
+@collector_paused()
 def inspect_checkpoint(path: str | os.PathLike[str], *, quick: bool = False, nans: bool = True) -> Inspection:
     """Describe and check a checkpoint. With `quick`, read its headers and none of its large tensors.
 
