@@ -216,3 +216,15 @@ def test_the_store_imports_none_of_the_tester():
     script = "import samerun, sys; samerun.Store; print(*(m for m in sys.modules if m.startswith('samerun.')))"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert {name.split(".")[1] for name in modules} == {"credentials", "errors", "store", "text"}
+
+
+def test_a_file_system_that_refuses_direct_writes_is_written_to_in_the_usual_way(tmp_path):
+    mounted = ["unshare", "-rm", "sh", "-c", 'mount -t ramfs none "$0" && exec "$@"', tmp_path]
+    if subprocess.run([*mounted, "true"]).returncode:
+        pytest.skip("it needs a mount namespace")
+    program = (
+        "import sys, samerun, torch; state, back = ({'w': torch.rand(1_500_000)} for _ in 'ab'); "
+        "(store := samerun.Store(sys.argv[1])).save(1, state); store.restore(back); "
+        "assert torch.equal(state['w'], back['w'])"
+    )
+    subprocess.run([*mounted, sys.executable, "-c", program, tmp_path], check=True)

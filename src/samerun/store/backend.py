@@ -1,7 +1,9 @@
 """Where a store's files live: a local folder, or anything that fsspec reaches."""
 
 import contextlib
+import errno
 import io
+import mmap
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -11,7 +13,7 @@ from typing import Any, Protocol
 CHECKPOINTS, DATA, MARKS = "checkpoints", "data", "marks"
 Pieces = Iterable[bytes | memoryview]
 BUFFER = 1 << 18
-WRITEBACK, UPLOADED_PART = 4 << 20, 16 << 20
+STAGE, UPLOADED_PART = 2 << 20, 16 << 20
 
 
 class Backend(Protocol):
@@ -52,16 +54,38 @@ def make_folder(folder: Path) -> None:
 
 
 def write_synced(path: Path, pieces: Pieces) -> None:
-    with open(path, "wb", buffering=BUFFER) as file:
-        started = written = 0
-        for piece in pieces:
-            written += file.write(piece)
-            if sys.platform == "linux" and written - started >= WRITEBACK:
-                # Starts the disk on what is written so far, so that it works while we hash.
-                os.posix_fadvise(file.fileno(), 0, written, os.POSIX_FADV_DONTNEED)
-                started = written
-        file.flush()
+    """Whole stages go past the page cache, which would take more of the processor than hashing them does."""
+    stage, filled = _new_stage(), 0
+    with open(path, "wb", buffering=0) as file:
+        for piece in (memoryview(piece) for piece in pieces):
+            while len(piece) >= (room := STAGE - filled):
+                stage[filled:], piece, filled = piece[:room], piece[room:], 0
+                _write(file, stage, directly=True)
+            stage[filled : (filled := filled + len(piece))] = piece
+        _write(file, stage[:filled], directly=False)
         os.fsync(file.fileno())
+
+
+def _new_stage() -> memoryview:
+    """Aligned, as a direct write needs, and in one huge page where there are any."""
+    memory = mmap.mmap(-1, STAGE, access=mmap.ACCESS_COPY)
+    with contextlib.suppress(AttributeError, OSError):
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    return memoryview(memory)
+
+
+def _write(file: io.FileIO, data: memoryview, directly: bool) -> None:
+    try:
+        if sys.platform == "linux":
+            import fcntl
+
+            fcntl.fcntl(file, fcntl.F_SETFL, os.O_DIRECT * directly)
+        while data:
+            data = data[file.write(data) :]
+    except OSError as error:
+        if error.errno != errno.EINVAL or not directly:
+            raise
+        _write(file, data, directly=False)  # Not every file system takes direct writes.
 
 
 def write_atomically(path: Path, pieces: Pieces, partial: Path) -> None:
