@@ -36,7 +36,9 @@ def overhead(folder):
     # The first step builds the optimizer's state, and the fourth waits for the snapshot of the save.
     steps = [statistics.median(numbers("seconds", text)[n] for n in (1, 2, 4, 5)) for text in texts]
     yield Row("a probed step of distilgpt2", steps[0], "unprobed", steps[1], 1.05)
-    yield Row("the job's peak memory", numbers("peak", texts[0])[0], "unprobed", plain.peak_mib, 1.1, "MiB")
+    yield Row(
+        "the job's peak memory", numbers("peak", texts[0])[0], "unprobed", numbers("peak", plain.output)[0], 1.1, "MiB"
+    )
     small = own_cost(folder, "check", "python small.py {dir}")
     yield Row("samerun's own peak memory", own.peak_mib, "on a small job", small.peak_mib, unit="MiB")
 

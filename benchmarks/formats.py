@@ -3,7 +3,7 @@
 import os
 import shutil
 
-from measure import Row, benchmark, evict, in_turns, race, run
+from measure import Row, benchmark, evict, in_turns, race, run, with_peak
 
 WRITE = """
 import sys, torch, safetensors.torch, torch.distributed.checkpoint as dcp
@@ -76,7 +76,7 @@ def diff_large(root):
                 "only reading them",
                 seconds(commands["read"], True),
             )
-            peaks = [run(folder, commands[name]).peak_mib for name in ("diff", LOADING)]
+            peaks = [with_peak(folder, commands[name]).peak_mib for name in ("diff", LOADING)]
             yield Row("its peak memory", peaks[0], LOADING, peaks[1], unit="MiB")
         if kind == "torch.save":
             inspecting = {"inspect --quick": "samerun inspect --quick a", "inspect": "samerun inspect a"}

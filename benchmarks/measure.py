@@ -6,7 +6,6 @@ import shlex
 import shutil
 import statistics
 import subprocess
-import tempfile
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -27,8 +26,8 @@ class Row(NamedTuple):
 
 class Cost(NamedTuple):
     seconds: float
-    peak_mib: float
     output: str
+    peak_mib: float = 0.0
 
 
 def benchmark(function):
@@ -41,16 +40,25 @@ def run(folder, command, statuses=(0, 1)):
     """With a new empty `out` in the folder. A check or a drill may find a fault, but must come to a verdict."""
     shutil.rmtree(folder / "out", ignore_errors=True)
     (folder / "out").mkdir()
-    words = shlex.split(command) if isinstance(command, str) else command
-    with tempfile.TemporaryFile("w+") as output:
-        began = time.perf_counter()
-        process = subprocess.Popen(words, cwd=folder, stdout=output, stderr=output)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds, process.returncode = time.perf_counter() - began, os.waitstatus_to_exitcode(status)
-        said = output.seek(0) or output.read()
-    if process.returncode not in statuses or (process.returncode and "Traceback" in said):
-        raise SystemExit(f"{command} exited with {process.returncode}:\n{said[-3000:]}")
-    return Cost(seconds, usage.ru_maxrss / 1024, said)
+    began = time.perf_counter()
+    done = subprocess.run(_words(command), cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    if done.returncode not in statuses or (done.returncode and "Traceback" in done.stdout):
+        raise SystemExit(f"{command} exited with {done.returncode}:\n{done.stdout[-3000:]}")
+    return Cost(time.perf_counter() - began, done.stdout)
+
+
+def with_peak(folder, command, statuses=(0,)):
+    """Through a small process, since a child's peak memory starts at that of its parent."""
+    program = (
+        "import resource, subprocess, sys; status = subprocess.call(sys.argv[1:]); "
+        "print('most', resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024); sys.exit(status)"
+    )
+    cost = run(folder, ["python", "-c", program, *_words(command)], statuses)
+    return cost._replace(peak_mib=numbers("most", cost.output)[0])
+
+
+def _words(command):
+    return shlex.split(command) if isinstance(command, str) else command
 
 
 def in_turns(actions, rounds):
@@ -89,6 +97,6 @@ def own_cost(folder, verb, command, **settings):
         f"result = samerun.{verb}({command!r}, settings=kind(**{settings!r})); print('verdict', result.verdict); "
         "print('own', resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)"
     )
-    cost = run(folder, ["python", "-c", program], [0])
+    cost = with_peak(folder, ["python", "-c", program])
     assert "verdict inconclusive" not in cost.output, cost.output
     return cost._replace(peak_mib=numbers("own", cost.output)[0])

@@ -2,7 +2,7 @@
 
 import shutil
 
-from measure import Row, benchmark, own_cost, run
+from measure import Row, benchmark, own_cost, run, with_peak
 
 STATES = {
     "only": ("kill-in-save", "power-loss", "bit-flip", "wrong-generation", "preempt"),
@@ -26,8 +26,8 @@ def tenfold(folder, thing, usual, words, features):
         if "diff" in features:
             run(folder, job.format(dir="out"))
             saved = sorted(shutil.move(folder / "out", folder.parent / str(count)).glob("step-*"))
-            costs["diff", count] = run(folder, ["samerun", "diff", *saved[-2:]], [1])
-            costs["inspect", count] = run(folder, ["samerun", "inspect", saved[-1]], [0])
+            costs["diff", count] = with_peak(folder, ["samerun", "diff", *saved[-2:]], [1])
+            costs["inspect", count] = with_peak(folder, ["samerun", "inspect", saved[-1]], [0])
     for feature in dict.fromkeys(feature for feature, _ in costs):
         less, more = costs[feature, usual], costs[feature, 10 * usual]
         yield Row(f"{feature}, {10 * usual:,} {thing}", more.seconds, f"{usual:,}", less.seconds, 10)

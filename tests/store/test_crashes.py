@@ -79,7 +79,7 @@ def test_a_kill_before_any_file_operation_loses_nothing(tmp_path, earlier):
             store.verify(found)
         store.save(9, state_at(9))
         needed = {name for found in store.checkpoints() for name in store.manifest(found).files}
-        assert {path.name for path in folder.glob("data/0*")} == needed
+        assert {path.name for path in folder.glob("data/*")} == needed
     assert outcomes == {earlier, earlier + 1}
 
 

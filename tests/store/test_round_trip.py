@@ -215,7 +215,7 @@ def test_the_fixture_of_version_1_still_restores():
 def test_the_store_imports_none_of_the_tester():
     script = "import samerun, sys; samerun.Store; print(*(m for m in sys.modules if m.startswith('samerun.')))"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert {name.split(".")[1] for name in modules} == {"credentials", "errors", "store", "text"}
+    assert {name.split(".")[1] for name in modules} == {"collector", "credentials", "errors", "store", "text"}
 
 
 def test_a_file_system_that_refuses_direct_writes_is_written_to_in_the_usual_way(tmp_path):

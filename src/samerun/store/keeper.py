@@ -114,7 +114,10 @@ class Keeper(Catalog):
         self._collect_garbage(reused)
 
     def _collect_garbage(self, reused: Collection[str]) -> None:
-        files = [file for file in self.backend.names(DATA) if re.match(NAME, file) and file not in reused]
+        names = self.backend.names(DATA)
+        for file in filter(re.compile(r"\.run\.\d+\.partial$").search, names):  # The first save was killed.
+            self.backend.delete(f"{DATA}/{file}")
+        files = [file for file in names if re.match(NAME, file) and file not in reused]
         summaries = {found.id: self._summary(found.id) for found in self.checkpoints()}
         needed = {file for summary in summaries.values() if summary for file in summary.files}
         # A manifest that cannot be read may need any file as old as itself.
