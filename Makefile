@@ -18,9 +18,7 @@ lint: .venv/tools
 	$(BIN)/lint-imports
 
 bench: .venv/tools
-	for name in check drill formats report faults real_size; do $(BIN)/python benchmarks/$$name.py || exit; done
-	for name in speed stall memory history lora; do $(BIN)/python benchmarks/store.py $$name || exit; done
-	for name in ledger million saves; do $(BIN)/python benchmarks/rl.py $$name || exit; done
+	$(BIN)/python benchmarks/table.py
 
 .venv/base: pyproject.toml
 	python3 -m venv .venv

@@ -1,9 +1,10 @@
-"""`samerun.check` and `samerun.drill`, for Python programs and tests."""
+"""`samerun.check` and `samerun.drill`, for Python programs. They raise `SamerunError` where a command exits with 2."""
 
 import os
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TypedDict, Unpack
 
 from samerun.checking import run_check
 from samerun.drills.record import DrillResult
@@ -19,49 +20,34 @@ Words = str | Sequence[str | os.PathLike[str]]
 """A list of words, or one string to be split as a shell would."""
 
 
-def check(
-    command: Words,
-    *,
-    resume: Words = (),
-    resume_command: Words = (),
-    checkpoint: str | None = None,
-    output: Sequence[str | os.PathLike[str]] = (),
-    save_every: int | None = None,
-    cwd: str | os.PathLike[str] = ".",
-    settings: Settings | None = None,
-    progress: Progress = lambda _: None,
-) -> Result:
-    """Run a job, kill it, resume it, and say whether it is the same run.
+class How(TypedDict, total=False):
+    """As the options of the same names, and the folder to run in."""
 
-    Raises `SamerunError` where the command would exit with status 2.
-    """
-    job = make_job(command, resume, resume_command, checkpoint, output, save_every, cwd)
-    result = run_check(job, settings or Settings(), progress)
-    write_report(result, job.folder)
+    resume: Words
+    resume_command: Words
+    checkpoint: str | None
+    output: Sequence[str | os.PathLike[str]]
+    save_every: int | None
+    cwd: str | os.PathLike[str]
+
+
+def check(
+    command: Words, *, settings: Settings | None = None, progress: Progress = lambda _: None, **how: Unpack[How]
+) -> Result:
+    """Run a job, kill it, resume it, and say whether it is the same run."""
+    job = make_job(command, **how)
+    write_report(result := run_check(job, settings or Settings(), progress), job.folder)
     return result
 
 
 def drill(
-    command: Words,
-    *,
-    resume: Words = (),
-    resume_command: Words = (),
-    checkpoint: str | None = None,
-    output: Sequence[str | os.PathLike[str]] = (),
-    save_every: int | None = None,
-    cwd: str | os.PathLike[str] = ".",
-    settings: DrillSettings | None = None,
-    progress: Progress = lambda _: None,
+    command: Words, *, settings: DrillSettings | None = None, progress: Progress = lambda _: None, **how: Unpack[How]
 ) -> DrillResult:
-    """Crash a job inside its saves, damage its checkpoints, preempt it, and time its recovery.
-
-    Raises `SamerunError` where the command would exit with status 2.
-    """
+    """Crash a job inside its saves, damage its checkpoints, preempt it, and time its recovery."""
     from samerun.drills.drilling import run_drill  # Only here: a check should not wait for it.
 
-    job = make_job(command, resume, resume_command, checkpoint, output, save_every, cwd)
-    result = run_drill(job, settings or DrillSettings(), progress)
-    write_report(result, job.folder)
+    job = make_job(command, **how)
+    write_report(result := run_drill(job, settings or DrillSettings(), progress), job.folder)
     return result
 
 

@@ -17,7 +17,7 @@ from samerun.probe.live import kinds
 @pytest.fixture(autouse=True)
 def forgetting(monkeypatch):
     kinds.exposed()  # The built-in adapters are among what is kept.
-    for table in ("exposed", "holders", "codecs"):
+    for table in ("exposed", "holders", "codecs", "by_type"):
         monkeypatch.setattr(registry, table, dict(getattr(registry, table)))
 
 

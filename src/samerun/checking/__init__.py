@@ -4,7 +4,6 @@ import dataclasses
 import time
 from dataclasses import dataclass
 
-from samerun.checking import logs
 from samerun.checking.summary import summarise
 from samerun.diagnosis import repair as repairs
 from samerun.diagnosis.diagnose import Explanation, diagnose, leads
@@ -144,7 +143,7 @@ def _verify(bench: Bench, proposal: RepairFile) -> Repair:
     second = _judge_again(dataclasses.replace(bench, settings=settings, repair=path)).result()
     if second.verdict == "same" and second.evidence == "bitwise":
         proposal.verified = True
-        file = logs.keep_repair(bench, to_json(proposal))
+        file = repairs.keep(bench, to_json(proposal))
         return Repair(True, proposal.actions, file=file, second_check=second)
     why = second.reason or f"{second.first_difference} still differs, at step {second.first_divergent_step}."
     return Repair(False, proposal.actions, f"With it on, the second check did not pass: {why}", second_check=second)

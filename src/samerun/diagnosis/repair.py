@@ -13,7 +13,8 @@ from samerun.diagnosis.diagnose import Explanation
 from samerun.diagnosis.lab import Lab
 from samerun.diagnosis.search import Proof
 from samerun.errors import SamerunError
-from samerun.files import read_saved
+from samerun.files import read_saved, write
+from samerun.jobs.logs import own_folder
 from samerun.probe.actions import Action, AllowNumpyArrays, RepairFile, RestoreLoader, RestoreState, ShiftCounter
 from samerun.probe.events import Crash
 from samerun.probe.naming import family
@@ -112,6 +113,17 @@ def _digest(name: str, folder: Path) -> str | None:
     """Of a file named as the probe names it: from the working folder, or from where packages are installed."""
     found = next(filter(os.path.isfile, (os.path.join(base, name) for base in (str(folder), *sys.path))), None)
     return hashlib.sha256(Path(found).read_bytes()).hexdigest() if found else None
+
+
+def keep(bench: Bench, contents: bytes) -> str:
+    """Under a new name unless one is given, as a job may be running on an earlier repair."""
+    path = bench.settings.repair_file
+    if path is None:
+        folder = own_folder(bench.workspace.origin)
+        numbered = (folder / f"repair{f'-{number}' if number > 1 else ''}.json" for number in range(1, 10_000))
+        path = next(path for path in numbered if not path.exists() or path.read_bytes() == contents)
+    write(path, contents)
+    return os.path.relpath(path)
 
 
 def load_fitting(path: Path, folder: Path) -> RepairFile:
