@@ -132,7 +132,7 @@ def save_and_restore(root, state, rounds):
 
 @benchmark
 def store(root):
-    for mib, tensors, rounds in ((10, 32, 21), (80, 20_000, 5), (1024, 128, 7), (5120, 320, 2)):
+    for mib, tensors, rounds in ((10, 32, 21), (80, 20_000, 5), (1024, 128, 7), (5120, 320, 1)):
         saves, restores = save_and_restore(root, make_state(mib, tensors), rounds)
         size, is_large = f"{mib:,} MiB in {tensors:,} tensors", mib >= 1024
         raw = min((name for name in saves if name not in restores), key=saves.get)
