@@ -89,6 +89,18 @@ def test_the_ways_of_losing_state_are_told_apart(project, changes, kind, manner)
     assert [(cause["kind"], cause["manner"]) for cause in project.check().confirmed] == [(kind, manner)]
 
 
+def test_a_loss_that_shows_only_after_the_next_save_is_traced_to_the_first_resume(project):
+    project.script(
+        optimizer="torch.optim.SGD(model.parameters(), lr=0.1)",
+        setup="schedule = torch.optim.lr_scheduler.StepLR(optimizer, 8)",
+        after="schedule.step()",
+        steps=14,
+    )
+    outcome = project.check()
+    assert [(cause["kind"], cause["variable"]) for cause in outcome.confirmed] == [("scheduler", "schedule")]
+    assert outcome.result["diagnosis"]["step"] == 4
+
+
 def test_a_crash_is_a_cause_with_its_exception(project):
     project.script(load="saved['epoch']")
     outcome = project.check("--repair")
