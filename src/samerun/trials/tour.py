@@ -49,11 +49,9 @@ def take_tour(bench: Bench, control: Run) -> Tour:
     if first.run.ending == "killed":
         point = after_kill(bench, control, tour.candidate, first)
         _add(bench, tour, point, window(control, point.index, tour.offered) if first.failure else end(control))
-        if (failure := tour.resumes[-1].failure) and point.index > first.point.index and not first.failure:
+        if tour.resumes[-1].failure and point.index > first.point.index and not first.failure:
             # The first resume may have lost something already, and have been killed before that showed.
-            further = without_clocks(
-                bench, control, resume(bench, control, first.point, window(control, failure.index, [], 0))
-            )
+            further = without_clocks(bench, control, resume(bench, control, first.point, end(control)))
             tour.resumes += [further] if further.failure else []
     points = choice.wanted(bench, tour.offered)
     needed = LEAST_POINTS if _training_seconds(control) < SLOW_SECONDS else len({tuple(p.kinds) for p in points}) + 1
