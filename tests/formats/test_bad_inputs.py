@@ -185,12 +185,15 @@ def test_paths_that_are_no_checkpoint(samerun, tmp_path):
         assert run.status == 2 and f"[{slug}]" in run.output
 
 
-def test_a_file_that_is_rewritten_while_it_is_read(tmp_path):
-    (tmp_path / "file").write_bytes(SOUND["zip"])
-    weight = read_checkpoint(tmp_path / "file").state["w"]
+def test_a_file_that_is_rewritten_while_it_is_read_gives_its_old_bytes_or_an_error(tmp_path):
+    for name in ("file", "copy"):
+        torch.save({"read ahead": torch.ones(4), "unread": torch.ones(100_000)}, tmp_path / name)
+    state, copy = (read_checkpoint(tmp_path / name).state for name in ("file", "copy"))
+    torch.save({"read ahead": torch.zeros(4), "unread": torch.zeros(100_000)}, tmp_path / "file")
     os.utime(tmp_path / "file", ns=(0, 0))
+    assert state["read ahead"].digest() == copy["read ahead"].digest()
     with pytest.raises(SamerunError, match="file-changed"):
-        weight.digest()
+        state["unread"].digest()
 
 
 def test_a_key_so_deep_that_hashing_it_would_overflow_the_stack(samerun, tmp_path):
