@@ -36,19 +36,19 @@ def tenfold(folder, thing, usual, words, features):
 
 @benchmark
 def steps(folder):
-    yield from tenfold(folder, "steps", 1000, "steps={}".format, ["check", "diagnosis", "drill"])
+    yield from tenfold(folder, "steps", 2000, "steps={}".format, ["check", "diagnosis", "drill"])
 
 
 @benchmark
 def checkpoints(folder):
     yield from tenfold(
-        folder, "checkpoints", 50, lambda n: f"checkpoints={n} steps={2 * n}", ["check", "diagnosis", "drill"]
+        folder, "checkpoints", 100, lambda n: f"checkpoints={n} steps={2 * n}", ["check", "diagnosis", "drill"]
     )
 
 
 @benchmark
 def tensors(folder):
-    yield from tenfold(folder, "tensors", 400, "tensors={}".format, ["check", "diagnosis", "drill", "diff"])
+    yield from tenfold(folder, "tensors", 1000, "tensors={}".format, ["check", "diagnosis", "drill", "diff"])
 
 
 @benchmark
