@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from samerun.errors import Exit
 from samerun.probe.actions import Action
-from samerun.record import EXITS, Record
+from samerun.record import Record
 
 Verdict = Literal["same", "diverged", "inconclusive"]
 Evidence = Literal["bitwise", "close", "statistical", "samples", "none"]
@@ -207,9 +207,7 @@ class JobResult(Record, kw_only=True):
 
     @property
     def exit_status(self) -> Exit:
-        if self.against_baseline:
-            return self.against_baseline.status
-        return Exit.PASSED if getattr(self, "accepted", False) else EXITS[self.verdict]
+        return self.against_baseline.status if self.against_baseline else super().exit_status
 
 
 class Result(JobResult, kw_only=True):
@@ -234,3 +232,7 @@ class Result(JobResult, kw_only=True):
     control_steps: int = 0
     control_finished: bool = True
     timeline: Timeline | None = None
+
+    @property
+    def exit_status(self) -> Exit:
+        return Exit.PASSED if self.accepted and not self.against_baseline else super().exit_status
