@@ -61,9 +61,9 @@ def test_a_fingerprint_sees_one_bit_the_shape_and_the_type_but_not_the_layout():
 
 def test_a_fingerprint_leaves_the_storage_free_to_be_resized():
     tensor = torch.ones(8)
-    fingerprint.digest(tensor)
+    fingerprint.digests([tensor, view := tensor[3:]])
     tensor.untyped_storage().resize_(0)
-    assert fingerprint.digest(tensor) == fingerprint.digest(torch.empty(0))
+    assert fingerprint.digest(tensor) == fingerprint.digest(view) == fingerprint.digest(torch.empty(0))
 
 
 @pytest.mark.parametrize(

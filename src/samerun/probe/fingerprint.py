@@ -67,12 +67,11 @@ def local(tensor: Array) -> Array:
 
 def plain(array: Array) -> Array:
     """An ordinary strided tensor that stands for this one's values, on its device; itself, where it is one."""
-    if not is_tensor(array):
-        return array
-    import torch
-
+    torch: Any = sys.modules.get("torch")
     tensor = array
-    if type(tensor) is not torch.Tensor and type(tensor) is not torch.nn.Parameter:
+    if not (torch and (type(tensor) is torch.Tensor or type(tensor) is torch.nn.Parameter)):
+        if not is_tensor(array):
+            return array
         tensor = local(tensor)
         if torch.nn.parameter.is_lazy(tensor):
             return torch.empty(0, device="cpu")
@@ -80,12 +79,13 @@ def plain(array: Array) -> Array:
             return _joined(getattr(tensor, name) for name in tensor.__tensor_flatten__()[0])
     if tensor.is_nested:
         return _joined(tensor.detach().unbind())
-    if tensor.layout != torch.strided:
+    if tensor.layout is not torch.strided:
         sparse = tensor.detach().to_sparse(layout=torch.sparse_coo).coalesce()
         return _joined([sparse.indices(), sparse.values()])
     if not tensor.numel():
         return torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")
-    if tensor.is_meta or not tensor.data_ptr() or not tensor.untyped_storage().nbytes():
+    # A storage that was freed, as FSDP's are, has no address, but a view of it still adds its offset.
+    if tensor.is_meta or tensor.data_ptr() <= tensor.storage_offset() * tensor.itemsize:
         return torch.empty(0, device="cpu")
     return tensor.detach().resolve_conj().resolve_neg() if tensor.is_conj() or tensor.is_neg() else tensor
 
@@ -109,18 +109,18 @@ def dense(array: Array) -> Array:
 
 
 def _on_host(array: Array) -> Array:
-    if not is_tensor(array):
-        return array if array.flags.c_contiguous else array.copy()
-    return array if array.is_cpu and array.is_contiguous() else array.detach().contiguous().cpu()
+    if hasattr(array, "is_cpu"):
+        return array if array.is_cpu and array.is_contiguous() else array.detach().contiguous().cpu()
+    return array if array.flags.c_contiguous else array.copy()
 
 
 def address(array: Array) -> int:
-    return array.data_ptr() if is_tensor(array) else int(array.__array_interface__["data"][0])
+    return int(array.data_ptr() if hasattr(array, "data_ptr") else array.__array_interface__["data"][0])
 
 
 def memory(array: Array) -> memoryview:
     """The bytes of a `dense` array, valid while the caller holds that array."""
-    return _memory(address(array), array.nbytes, _READ_ONLY) if array.nbytes else memoryview(b"")
+    return _memory(address(array), size, _READ_ONLY) if (size := array.nbytes) else memoryview(b"")
 
 
 @functools.lru_cache(maxsize=4096)
@@ -145,20 +145,37 @@ def on_gpu(arrays: Sequence[Array]) -> dict[int, torch.Tensor]:
 
 def begin(arrays: Iterable[Array]) -> list[Digest]:
     """Their fingerprints as they are now, without waiting for a GPU."""
-    values = list(map(plain, arrays))
-    found: dict[int, Digest] = {}
-    if tensors := on_gpu(values):
-        from samerun.probe.gpu import batching
+    return _by_device(list(map(plain, arrays)), _digests_on_gpu, _digests_on_host)
 
-        for keys, result in batching.checksums(tensors):
-            found |= {k: Later(result, n, _salted(values[k].dtype, values[k].shape)) for n, k in enumerate(keys)}
-    rest = {position: value for position, value in enumerate(values) if position not in found}
-    if len(rest) < 2 or sum(value.nbytes for value in rest.values()) < THREADED_BYTES:
-        found.update(zip(rest, map(_digest_on_host, rest.values()), strict=True))
-    else:  # One core cannot fill the memory bus. The threads end here, so the job never forks with them.
-        with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-            found.update(zip(rest, pool.map(_digest_on_host, rest.values()), strict=True))
-    return [found[position] for position in range(len(values))]
+
+def _by_device(
+    arrays: list[Array],
+    there: Callable[[dict[int, torch.Tensor]], dict[int, Later]],
+    here: Callable[[list[Array]], list[Any]],
+) -> list[Any]:
+    if not (tensors := on_gpu(arrays)):
+        return here(arrays)
+    found = there(tensors)
+    rest = iter(here([array for position, array in enumerate(arrays) if position not in found]))
+    return [found.get(position) or next(rest) for position in range(len(arrays))]
+
+
+def _digests_on_gpu(tensors: dict[int, torch.Tensor]) -> dict[int, Later]:
+    from samerun.probe.gpu import batching
+
+    return {
+        key: Later(result, position, _salted(tensors[key].dtype, tensors[key].shape))
+        for keys, result in batching.checksums(tensors)
+        for position, key in enumerate(keys)
+    }
+
+
+def _digests_on_host(arrays: list[Array]) -> list[int]:
+    if len(arrays) < 2 or sum([array.nbytes for array in arrays]) < THREADED_BYTES:
+        return list(map(_digest_on_host, arrays))
+    # One core cannot fill the memory bus. The threads end here, so the job never forks with them.
+    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+        return list(pool.map(_digest_on_host, arrays))
 
 
 def digests(arrays: Iterable[Array]) -> list[int]:
@@ -171,14 +188,14 @@ def digest(array: Array) -> int:
 
 def numbers(scalars: Sequence[Array], finish: Callable[[Any], Any] = float) -> list[Any]:
     """`finish` of the value of each tensor of no dimensions, without waiting for a GPU."""
-    scalars = list(map(local, scalars))
-    found: dict[int, Later] = {}
-    if tensors := on_gpu(scalars):
+
+    def there(tensors: dict[int, torch.Tensor]) -> dict[int, Later]:
         from samerun.probe.gpu import batching
 
-        for keys, result in batching.numbers(tensors):
-            found |= {key: Later(result, position, finish) for position, key in enumerate(keys)}
-    return [found[n] if n in found else finish(scalar.item()) for n, scalar in enumerate(scalars)]
+        groups = batching.numbers(tensors)
+        return {key: Later(result, position, finish) for keys, result in groups for position, key in enumerate(keys)}
+
+    return _by_device(list(map(local, scalars)), there, lambda rest: [finish(scalar.item()) for scalar in rest])
 
 
 def of_number(number: SupportsFloat) -> int:

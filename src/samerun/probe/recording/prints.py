@@ -8,23 +8,25 @@ from samerun.probe.events import Prints
 from samerun.probe.link import link
 
 WEIGHT_SAMPLE = 512
+NUMBER = int | float
 
 Tensors = Mapping[str, fingerprint.Array]
 Digests = dict[str, fingerprint.Digest]
 
 
 def of_tensors(tensors: Tensors) -> Digests:
-    unique = {id(tensor): tensor for tensor in tensors.values()}
+    unique = dict(zip(ids := list(map(id, tensors.values())), tensors.values(), strict=True))
     digests = dict(zip(unique, fingerprint.begin(unique.values()), strict=True))
-    return {name: digests[id(tensor)] for name, tensor in tensors.items()}
+    return dict(zip(tensors, map(digests.__getitem__, ids), strict=True))
 
 
 def of_numbers(values: Mapping[str, Any]) -> Digests:
-    return {key: fingerprint.of_number(value) for key, value in values.items() if isinstance(value, int | float)}
+    return {key: fingerprint.of_number(value) for key, value in values.items() if isinstance(value, NUMBER)}
 
 
 def gradients(parameters: Tensors) -> Tensors:
-    return {name: fingerprint.local(p.grad) for name, p in parameters.items() if p.is_leaf and p.grad is not None}
+    found = ((name, p.grad) for name, p in parameters.items() if p.is_leaf)
+    return {name: fingerprint.local(gradient) for name, gradient in found if gradient is not None}
 
 
 def nonzero(tensors: Tensors) -> Tensors:
@@ -50,5 +52,5 @@ def pack(groups: Mapping[str, Mapping[str, fingerprint.Digest]], keep_empty: boo
             names = sorted(digests)
             key = fingerprint.of_text("\0".join(names))
             link.declare(key, names)
-            prints[group] = Prints(key, fingerprint.packed([digests[name] for name in names]))
+            prints[group] = Prints(key, fingerprint.packed(list(map(digests.__getitem__, names))))
     return prints

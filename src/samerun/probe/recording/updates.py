@@ -89,7 +89,7 @@ class Updates:
         """By their names in the model, so that their order in the optimizer does not matter."""
         names = {id(p): name for name, p in reversed(list(self._parameters.items()))}
         kind = type(optimizer).__name__
-        return {names.get(id(p), f"{kind}[{position}]"): p for position, p in enumerate(_held(optimizer))}
+        return {names.get(id(p)) or f"{kind}[{position}]": p for position, p in enumerate(_held(optimizer))}
 
     def state_now(self, optimizer: Optimizer) -> Digests:
         return _by_name(self.named(optimizer), _state(optimizer))
@@ -110,14 +110,17 @@ def _by_name(named: Tensors, state: dict[int, Digests]) -> Digests:
 def _state(optimizer: Optimizer) -> dict[int, Digests]:
     """Scalars go by value: a step count is the same whether it is held as an int or as a tensor."""
     found: dict[int, Digests] = {}
-    scalars: dict[tuple[int, str], torch.Tensor] = {}
-    others: dict[tuple[int, str], torch.Tensor] = {}
+    scalars: list[tuple[Digests, str, torch.Tensor]] = []
+    others: list[tuple[Digests, str, torch.Tensor]] = []
     for parameter in _held(optimizer):
-        state = optimizer.state.get(parameter, {})
-        found[id(parameter)] = prints.of_numbers(state)
-        for key, tensor in fingerprint.tensors_in(state):
-            (others if tensor.dim() or tensor.is_complex() else scalars)[id(parameter), key] = tensor
-    digests = [*fingerprint.numbers([*scalars.values()], fingerprint.of_number), *fingerprint.begin(others.values())]
-    for (owner, key), digest in zip([*scalars, *others], digests, strict=True):
-        found[owner][key] = digest
+        digests = found[id(parameter)] = {}
+        for key, value in optimizer.state.get(parameter, {}).items():
+            if isinstance(value, prints.NUMBER):
+                digests[key] = fingerprint.of_number(value)
+            for name, tensor in fingerprint.tensors_in(value, str(key), depth=3):
+                (others if tensor.ndim or tensor.is_complex() else scalars).append((digests, name, tensor))
+    taken = fingerprint.numbers([tensor for _, _, tensor in scalars], fingerprint.of_number)
+    taken += fingerprint.begin([tensor for _, _, tensor in others])
+    for (digests, name, _), digest in zip(scalars + others, taken, strict=True):
+        digests[name] = digest
     return found
