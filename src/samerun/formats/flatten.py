@@ -85,11 +85,14 @@ class Walk:
         self.seen[id(value)] = value
         self.ancestors.add(id(value))
         for label, child in children:
-            self.visit(f"{key}.{label}" if key and label != "" else key or str(label), child)
+            go_on = self.add if isinstance(child, Tensor) else self.visit
+            go_on(f"{key}.{label}" if key and label != "" else key or str(label), child)
         return self.ancestors.remove(id(value))
 
     def children(self, value: Any) -> Iterable[tuple[str | int, Any]]:
         if isinstance(value, dict):
+            if {str}.issuperset(map(type, value)):
+                return value.items()
             return ((label(key, place), child) for place, (key, child) in enumerate(value.items()))
         if isinstance(value, Pending):
             return [("", value.state)]

@@ -69,12 +69,13 @@ def logical_state(saved: Any, name: str) -> State:
         for part, root, value in roots:
             alias = str(part) if part in RENAMED and counts[part] == 1 else root
             leaves = walk.take(root, value)
-            is_module = part is Part.MODEL and isinstance(value, Opaque) and any(map(MODULE_TENSOR.search, leaves))
+            is_model = part is Part.MODEL
+            is_module = is_model and isinstance(value, Opaque) and any(map(MODULE_TENSOR.search, leaves))
             for key, leaf in leaves.items():
                 rest, own_part, own_root = key.removeprefix(root).removeprefix("."), part, alias
                 if is_module and not (isinstance(leaf, Tensor) and MODULE_TENSOR.search(rest)):
                     own_part, own_root = Part.OTHER if isinstance(leaf, Tensor) else Part.CONFIG, "attributes"
-                elif part is Part.MODEL:
+                elif is_model:
                     rest = WRAPPERS.sub("", MODULE_CONTAINERS.sub("", rest) if is_module else rest)
                 put(state, f"{own_root}.{rest}" if own_root and rest else own_root or rest, Entry(own_part, key, leaf))
     return _with_plain_parameter_names(state)
@@ -94,8 +95,8 @@ def _roots(saved: Any) -> list[Root]:
         saved = contents[0] if len(contents) == 1 else saved
     if not isinstance(saved, dict) or _is_optimizer(saved):
         return [(Part.OPTIMIZER if _is_optimizer(saved) else Part.MODEL, "", saved)]
-    keys = [key for key in saved if isinstance(key, str)]
-    if any("." in key and OPTIMIZER_KEY.search(key) for key in keys) and len(keys) == len(saved):
+    # In one search, since there may be very many keys.
+    if all(isinstance(key, str) for key in saved) and OPTIMIZER_KEY.search("/".join(k for k in saved if "." in k)):
         saved = _nested(saved)
     elif all(isinstance(value, Tensor) for value in saved.values()):
         return [(Part.MODEL, "", saved)]
@@ -178,8 +179,10 @@ def _is_module(value: Opaque) -> bool:
 def _with_plain_parameter_names(state: State) -> State:
     """Name optimizer state by parameter where the optimizer recorded names, and take wrappers off them."""
     names: dict[tuple[str, str], str] = {}
-    for key, entry in list(state.items()):
-        if entry.part is Part.OPTIMIZER and (member := MEMBER_KEY.fullmatch(key)):
+    if not (held := of_part(state, Part.OPTIMIZER)):
+        return state
+    for key, entry in held.items():
+        if member := MEMBER_KEY.fullmatch(key):
             named = state.pop(key.replace(".params.", ".param_names."), entry)
             names[member["optimizer"], str(entry.leaf)] = str(named.leaf)
     return with_parameter_names(state, names)
@@ -200,6 +203,10 @@ def with_parameter_names(state: State, names: dict[tuple[str, str], str]) -> Sta
                 entry = Entry(entry.part, entry.saved_as, renamed(found[1], str(entry.leaf)))
         put(result, key, entry)
     return result
+
+
+def of_part(state: State, part: Part) -> State:
+    return {key: entry for key, entry in state.items() if entry.part is part}
 
 
 def tensors_of(state: State, *parts: Part) -> dict[str, Tensor]:

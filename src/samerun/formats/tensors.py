@@ -1,6 +1,7 @@
 """Tensors that stay on disk. However it is stored, each reads out as C-ordered little-endian bytes."""
 
 import bisect
+import functools
 import itertools
 import math
 import struct
@@ -33,6 +34,7 @@ def sizes(values: Iterable[Any]) -> Shape:
     return found
 
 
+@functools.lru_cache(maxsize=256)
 def c_strides(shape: Shape) -> Shape:
     strides, step = [], 1
     for size in reversed(shape):
@@ -104,15 +106,14 @@ class Stored(Tensor):
         self, dtype: str, shape: Iterable[int], span: Span, first: int = 0, strides: Iterable[int] | None = None
     ) -> None:
         super().__init__(dtype, shape)
-        self.span, (self.first,), self.strides = span, sizes([first]), None
-        reach, dense = self.count, c_strides(self.shape)
-        if strides is not None and strides != dense and self.count:
+        self.span, (self.first,), self.strides, reach = span, sizes([first]), None, self.count
+        if strides is not None and strides != (dense := c_strides(self.shape)) and self.count:
             strides = sizes(strides)
             if any(size > 1 and a != b for size, a, b in zip(self.shape, strides, dense, strict=True)):
                 self.strides, reach = strides, _reach(self.shape, strides)
         if self.count and (first + reach) * self.itemsize > span.size:
             raise Malformed(f"a tensor of shape {list(self.shape)} does not fit its {span.size:,} bytes")
-        if self.nbytes > max(span.size, MAX_EXPANDED):
+        if self.strides and self.nbytes > max(span.size, MAX_EXPANDED):
             raise past_limit(span.name, f"expands {span.size:,} bytes into a tensor of more than 256 MiB")
 
     @property

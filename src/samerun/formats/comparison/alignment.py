@@ -12,6 +12,7 @@ from samerun.formats.logical import (
     STATE_KEY,
     Entry,
     State,
+    of_part,
     put,
     tensors_of,
     with_parameter_names,
@@ -51,7 +52,7 @@ def aligned(a: State, b: State, notes: list[str]) -> tuple[State, State]:
     _sort_named_members(b)
     # One format's flat keys may have hidden the parts that the other's nesting shows.
     unpaired = {entry.saved_as: key for key, entry in a.items() if key not in b}
-    for key in [key for key, entry in b.items() if key not in a and entry.saved_as in unpaired]:
+    for key in [key for key, entry in b.items() if unpaired and key not in a and entry.saved_as in unpaired]:
         if (twin := unpaired.pop(b[key].saved_as, None)) and Part.OPTIMIZER not in (a[twin].part, b[key].part):
             side, old, new, part = (a, twin, key, b[key].part) if len(key) < len(twin) else (b, key, twin, a[twin].part)
             entry = side.pop(old)
@@ -62,7 +63,8 @@ def aligned(a: State, b: State, notes: list[str]) -> tuple[State, State]:
 def _named_like(own: State, other: State, side: str, notes: list[str]) -> State:
     """Give state that is kept by index the names that the other side has for it."""
     names: dict[tuple[str, str], str] = {}
-    theirs = _optimizers(other)
+    if not (theirs := _optimizers(other)):
+        return own
     weights = {key.partition(".")[2]: tensor.shape for key, tensor in tensors_of(own, Part.MODEL).items()}
     for name, optimizer in _optimizers(own).items():
         if name not in theirs or not optimizer.is_indexed or theirs[name].is_indexed:
@@ -97,12 +99,12 @@ class Optimizer:
 
 def _optimizers(state: State) -> dict[str, Optimizer]:
     optimizers = defaultdict[str, Optimizer](Optimizer)
-    for key, entry in state.items():
-        if entry.part is Part.OPTIMIZER and (found := STATE_KEY.fullmatch(key)):
+    for key, entry in of_part(state, Part.OPTIMIZER).items():
+        if found := STATE_KEY.fullmatch(key):
             shapes = optimizers[found["optimizer"]].shapes.setdefault(found["parameter"], set())
             if found["slot"] in PARAMETER_SHAPED and isinstance(entry.leaf, Tensor):
                 shapes.add(entry.leaf.shape)
-        elif entry.part is Part.OPTIMIZER and (found := MEMBER_KEY.fullmatch(key)):
+        elif found := MEMBER_KEY.fullmatch(key):
             optimizers[found["optimizer"]].groups.setdefault(found["group"], []).append(str(entry.leaf))
     return optimizers
 
@@ -133,6 +135,8 @@ def _sort_named_members(state: State) -> None:
 
 
 def selected(state: State, only: Collection[Part], ignore: Collection[str]) -> State:
+    if not (only or ignore):
+        return state
     ignored = re.compile("|".join(fnmatch.translate(glob) for name in ignore for glob in (name, f"{name}.*")))
     return {
         key: entry
@@ -147,7 +151,9 @@ def without_lone_config(own: State, other: State, side: str, notes: list[str]) -
     def root(key: str) -> str:
         return key[: key.index(".json") + len(".json")] if ".json" in key else key.partition(".")[0]
 
-    mine, theirs = ({root(key) for key in state if state[key].part is Part.CONFIG} for state in (own, other))
+    mine, theirs = (set(map(root, of_part(state, Part.CONFIG))) for state in (own, other))
+    if not mine:
+        return own
     if mine - theirs:
         notes.append(f"Configuration that only {side} has was not compared: {', '.join(sorted(mine - theirs))}.")
     return {

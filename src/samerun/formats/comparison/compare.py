@@ -80,8 +80,12 @@ class Diff:
         self.a, self.b, self.tolerance, self.close = a, b, tolerance, 0
         self.tensors: dict[str, Pair] = {}
         self.scalars: dict[str, tuple[Leaf, Leaf]] = {}
-        for key in filter(b.__contains__, a):
-            ours, theirs = a[key].leaf, b[key].leaf
+        self.missing: list[str] = []
+        for key, entry in a.items():
+            if (twin := b.get(key)) is None:
+                self.missing.append(key)
+                continue
+            ours, theirs = entry.leaf, twin.leaf
             if isinstance(ours, Tensor) and isinstance(theirs, Tensor) and not _is_count(key, ours):
                 self.tensors[key] = ours, theirs
             else:
@@ -90,7 +94,7 @@ class Diff:
     def differences(self) -> Iterator[Difference]:
         unequal = unequal_keys(self.tensors)
         changes = self.explain([key for key in self.tensors if key in unequal])
-        missing, extra = ([key for key in self.a if key not in self.b], [key for key in self.b if key not in self.a])
+        missing, extra = self.missing, [key for key in self.b if key not in self.a]
         changes |= {moved.key: moved for moved in self.moves([*changes, *missing], [*changes, *extra])}
         for own, other, side in ((self.a, self.b, "B"), (self.b, self.a, "A")):
             for broken in ties.broken_ties(own, other, side, set(changes)):

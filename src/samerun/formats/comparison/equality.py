@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from samerun.formats.tensors import Tensor
 from samerun.formats.workers import load, spread
 
-STRETCH = 64 << 20
+SMALL, STRETCH = 64 << 10, 64 << 20
 # Irregular, so that they do not all fall in one column.
 PROBES = [7**power for power in range(20, 28)]
 Pair = tuple[Tensor, Tensor]
@@ -33,12 +33,13 @@ def equal(a: Tensor, b: Tensor) -> bool:
 
 
 def unequal_keys(pairs: dict[str, Pair]) -> set[str]:
-    unequal = {key for key, pair in pairs.items() if not alike(*pair)}
-    stretches = [
-        (key, start, min(start + STRETCH // a.itemsize, a.count))
-        for key, (a, _) in pairs.items()
-        for start in range(0, a.count, STRETCH // a.itemsize)
-    ]
+    unequal, stretches = set[str](), []
+    for key, (a, b) in pairs.items():
+        if not alike(a, b) or (0 < a.nbytes <= SMALL and a.read(0, a.count) != b.read(0, a.count)):
+            unequal.add(key)
+        elif a.nbytes > SMALL:
+            step = STRETCH // a.itemsize
+            stretches += [(key, start, start + step) for start in range(0, a.count, step)]
 
     def compare(stretch: tuple[str, int, int]) -> None:
         key, start, stop = stretch

@@ -1,8 +1,7 @@
 """Tied weights, which one format keeps as aliases, another as copies and a third only once."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 from samerun.formats.comparison.differences import Difference, Kind
 from samerun.formats.comparison.equality import equal
@@ -16,16 +15,16 @@ COMMONLY_TIED = re.compile(r"(?!.*\.\d+\.).*(emb\w*|wte|shared|head|output|decod
 
 
 def tie_groups(state: State) -> list[list[str]]:
-    groups = defaultdict(list)
+    firsts, groups = dict[Hashable, str](), dict[str, list[str]]()
     for key, tensor in tensors_of(state, Part.MODEL).items():
-        if tensor.count:
-            groups[tensor.identity].append(key)
-    return [keys for keys in groups.values() if len(keys) > 1]
+        if tensor.count and (first := firsts.setdefault(tensor.identity, key)) is not key:
+            groups.setdefault(first, [first]).append(key)
+    return list(groups.values())
 
 
 def restore_dropped(own: State, other: State, side: str, notes: list[str]) -> None:
     """Where `own` keeps once a weight that is tied in `other`, give it the other names too."""
-    if not any(key not in own for key in other):
+    if other.keys() <= own.keys():
         return
     # A format of copies does not say what was tied. Equal embeddings and heads are taken to have been.
     weights = tensors_of(other, Part.MODEL)
@@ -45,8 +44,9 @@ def restore_dropped(own: State, other: State, side: str, notes: list[str]) -> No
 
 def broken_ties(own: State, other: State, side: str, unequal: set[str]) -> Iterator[Difference]:
     """Weights that are tied in `own`, and in `other` hold different values or are needlessly apart."""
-    theirs = tensors_of(other, Part.MODEL)
-    for group in tie_groups(own):
+    groups = tie_groups(own)
+    theirs = tensors_of(other, Part.MODEL) if groups else {}
+    for group in groups:
         held = sorted((key for key in group if key in theirs), key=lambda key: key in unequal)
         for key in held[1:]:
             first, second = theirs[held[0]], theirs[key]

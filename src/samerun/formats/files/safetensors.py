@@ -11,9 +11,9 @@ from samerun.formats.tensors import Stored
 MAX_HEADER = 100_000_000  # the library's own limit
 
 
-class Entry(msgspec.Struct):
+class Entry(msgspec.Struct, gc=False):
     dtype: str
-    shape: list[int]
+    shape: tuple[int, ...]
     data_offsets: tuple[int, int]
 
 
@@ -35,7 +35,7 @@ def read_safetensors(span: Span, reading: Reading) -> dict[str, Stored]:
         if entry.dtype not in SAFETENSORS:
             raise Malformed(f"{name} has the unknown dtype {entry.dtype}")
         if entry.dtype == "F4":
-            entry.shape[-1] //= 2  # torch counts pairs
+            entry.shape = (*entry.shape[:-1], entry.shape[-1] // 2)  # torch counts pairs
         tensor = tensors[name] = Stored(SAFETENSORS[entry.dtype], entry.shape, data.part(start, stop - start))
         if tensor.nbytes != stop - start:
             raise Malformed(f"the shape of {name} does not match its size")
