@@ -81,11 +81,7 @@ def report(folder):
     """Of a real check of 100,000 steps, from the navigation to the first frame after the load."""
     from playwright.sync_api import sync_playwright
 
-    run(
-        folder,
-        "samerun check --no-diagnose --at 66666 --steps 100001 -- python scaled.py {dir} steps=100000 forget",
-        [1],
-    )
+    run(folder, "samerun check --no-diagnose --at 90000 --steps 100001 -- python long.py {dir}", [1])
     path = folder / ".samerun/last/report.html"
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET.split())
