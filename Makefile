@@ -1,6 +1,9 @@
 # Each target sets up what it needs in .venv.
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
+PIP := $(BIN)/pip install --quiet --no-compile
+# pip would use one core, and take in the packages' own tests. Some ship files that are not meant to compile.
+COMPILE := $(BIN)/python -m compileall -qq -j0 -x /tests/ .venv/lib || true
 
 .PHONY: demo test lint bench
 
@@ -22,10 +25,12 @@ bench: .venv/tools
 
 .venv/base: pyproject.toml
 	python3 -m venv .venv
-	$(BIN)/pip install --quiet torch==2.13.0
-	$(BIN)/pip install --quiet --editable .
+	$(PIP) torch==2.13.0
+	$(PIP) --editable .
+	$(COMPILE)
 	touch $@
 
 .venv/tools: .venv/base
-	DS_ACCELERATOR=cpu $(BIN)/pip install --quiet --editable '.[test,lint]'
+	DS_ACCELERATOR=cpu $(PIP) --editable '.[test,lint]'
+	$(COMPILE)
 	touch $@
