@@ -1,6 +1,6 @@
 """A model of the job's files, on which a recorded save is replayed: in part, and with some of it lost."""
 
-import itertools
+import math
 import os
 import shutil
 import stat
@@ -79,19 +79,26 @@ class Disk:
         self.effects = [effect for effect in self.effects if not effect.call.is_temporary or effect.node in kept]
         self.unseen = self._add_unseen(names)
         """Files that changed without a call: through a mapping, or an asynchronous queue."""
-        self._drop_journal(journal)
+        self._shrink(journal)
 
-    def _drop_journal(self, journal: Journal) -> None:
-        """Bytes that were never overwritten are in the finished file too."""
-        for node in {effect.node for effect in self.effects if effect.node and effect.node.last}:
-            writes = [effect for effect in node.edits if effect.call.kind == "write"]
-            is_appended = all(a.call.offset + a.call.size <= b.call.offset for a, b in itertools.pairwise(writes))
-            is_resized_first = node.edits[len(node.edits) - len(writes) :] == writes
-            if node.last and is_appended and is_resized_first:
-                for effect in writes:
-                    effect.source = node.last.source, effect.call.offset
-        if all(effect.source[0] != str(journal.path) for effect in self.effects):
-            journal.path.unlink(missing_ok=True)
+    def _shrink(self, journal: Journal) -> None:
+        """Bytes that were never overwritten are in the finished file too, so the journal keeps only the others."""
+        nodes = {effect.node for effect in self.effects if effect.node}
+        for node in nodes:
+            untouched_below = math.inf
+            for effect in reversed(node.edits):
+                call = effect.call
+                if node.last and call.kind == "write" and call.offset + call.size <= untouched_below:
+                    effect.source = node.last.source, call.offset
+                untouched_below = min(untouched_below, call.offset if call.kind == "write" else call.size)
+        shrunk = self.tree.new_file()
+        with open(shrunk, "wb") as file:
+            for effect in (effect for node in nodes for effect in node.edits):
+                if effect.call.kind == "write" and effect.source[0] == str(journal.path):
+                    start = file.tell()
+                    file.writelines(_blocks(effect, effect.call.size))
+                    effect.source = str(shrunk), start
+        journal.path.unlink(missing_ok=True)
 
     def _find(self, names: Names, name: str) -> Node | None:
         node: Node | None = self._temporary if name.startswith(TEMPORARY) else self._root
@@ -238,6 +245,10 @@ def _apply(file: BinaryIO, effect: Effect, size: int) -> None:
         file.truncate(size)
         return
     file.seek(effect.call.offset)
-    with open(effect.source[0], "rb") as source:
-        source.seek(effect.source[1])
-        file.writelines(source.read(min(BLOCK, size - done)) for done in range(0, size, BLOCK))
+    file.writelines(_blocks(effect, size))
+
+
+def _blocks(write: Effect, size: int) -> Iterator[bytes]:
+    with open(write.source[0], "rb") as source:
+        source.seek(write.source[1])
+        yield from (source.read(min(BLOCK, size - done)) for done in range(0, size, BLOCK))
