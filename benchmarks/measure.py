@@ -43,7 +43,7 @@ def run(folder, command, statuses=(0, 1)):
     began = time.perf_counter()
     done = subprocess.run(_words(command), cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     if done.returncode not in statuses or (done.returncode and "Traceback" in done.stdout):
-        raise SystemExit(f"{command} exited with {done.returncode}:\n{done.stdout[-3000:]}")
+        raise RuntimeError(f"{command} exited with {done.returncode}:\n{done.stdout[-3000:]}")
     return Cost(time.perf_counter() - began, done.stdout)
 
 

@@ -9,6 +9,7 @@ import shutil
 import sys
 import tempfile
 import time
+import traceback
 from pathlib import Path
 
 from measure import BENCHMARKS, JOBS
@@ -29,18 +30,28 @@ def line(name, row):
     return f"| {name} | {row.what} | {shown(row.ours, row.unit)} | {against} | {ratio:.3g} | {target} |"
 
 
+def print_rows(name):
+    with tempfile.TemporaryDirectory() as scratch:
+        for number, row in enumerate(BENCHMARKS[name](Path(shutil.copytree(JOBS, Path(scratch, "jobs"))))):
+            print(line("" if number else f"`{name}`", row), flush=True)
+
+
 def main(names):
     for module in MODULES:
         importlib.import_module(module)
     if set(names) - BENCHMARKS.keys():
         raise SystemExit(f"{__doc__}\nThe names: {' '.join(BENCHMARKS)}")
     print("| name | what | ours | against | ratio | at most |\n| --- | --- | --- | --- | --- | --- |", flush=True)
-    began = time.monotonic()
+    began, failed = time.monotonic(), []
     for name in names or BENCHMARKS:
-        with tempfile.TemporaryDirectory() as scratch:
-            for number, row in enumerate(BENCHMARKS[name](Path(shutil.copytree(JOBS, Path(scratch, "jobs"))))):
-                print(line("" if number else f"`{name}`", row), flush=True)
+        try:
+            print_rows(name)
+        except Exception:  # The rest of a long run is still worth having.
+            traceback.print_exc()
+            failed.append(name)
     print(f"\nIt took {(time.monotonic() - began) / 60:.0f} min.")
+    if failed:
+        raise SystemExit(f"These failed: {' '.join(failed)}")
 
 
 if __name__ == "__main__":
