@@ -133,6 +133,39 @@ model.insert(1, Scatter())
     assert any("deterministic mode" in note for note in result["notes"])
 
 
+ATTENTION = """
+class Attend(nn.Module):
+    def forward(self, x):
+        query = (x.repeat(1, 8)[:, None, None] + context).bfloat16()
+        return x + nn.functional.scaled_dot_product_attention(query, query, query).float().mean((1, 2))[:, :8]
+
+context = torch.randn(4, 2, 4096, 64).cuda()
+model.insert(1, Attend())
+"""
+
+
+def test_fused_attention_is_the_same_in_deterministic_mode(project):
+    on_gpu(project, setup=ATTENTION)
+    result = project.check().result
+    assert (result["verdict"], result["evidence"]) == ("same", "bitwise")
+    assert any("deterministic mode" in note for note in result["notes"])
+
+
+def test_a_cause_is_proved_and_repaired_in_a_job_with_fused_attention(project):
+    on_gpu(project, setup=ATTENTION, load="")
+    outcome = project.check("--repair")
+    assert causes(outcome) == [("rng.torch", "cuda RNG")]
+    assert outcome.result["repair"]["verified"]
+
+
+def test_atomic_adds_that_build_the_batch_are_no_fault(project):
+    setup = "many, bins = torch.randn(1 << 20).cuda(), torch.randint(5, (1 << 20,)).cuda()"
+    on_gpu(project, setup=setup, before="x = x + torch.zeros(5, device='cuda').index_add(0, bins, many) / 1000")
+    result = project.check().result
+    assert result["verdict"] == "same"
+    assert any("deterministic mode" in note for note in result["notes"])
+
+
 def test_a_kernel_with_no_deterministic_version_is_inconclusive(project):
     resample = """
 class Resample(nn.Module):

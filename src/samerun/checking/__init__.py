@@ -73,20 +73,42 @@ def _judge(bench: Bench, advice: Advice | None = None) -> _Judgement:
     if not tour.failing:
         return _Judgement(bench, tour, Explanation([]), advice=advice)
 
-    noise, advice = noises.find(bench, tour), advice or _consult(bench, tour)
-    hint = advice.kind if advice and tour.failing[0].run.seconds > COSTLY_SECONDS else None
-    explanation = diagnose(bench, tour, bench.settings.diagnose and not bench.deterministic, hint, noise is not None)
-    if not explanation.is_proved and noise is None and _is_fault_of_forking(bench, tour):
+    twins, advice = noises.Twins(bench, tour), advice or _consult(bench, tour)
+    hello = tour.control.trace.lead.hello
+    if hello and hello.on_gpu and _needs_determinism(twins):  # Noise is the rule there, and defeats every experiment.
+        return _judge_deterministically(twins, advice)
+    noise = noises.find(twins)
+    hint = advice.kind if advice and twins.failing.run.seconds > COSTLY_SECONDS else None
+    explanation = diagnose(bench, tour, bench.settings.diagnose, hint, noise is not None)
+    if explanation.is_proved:
+        return _Judgement(bench, tour, explanation, advice=advice)
+    if noise is None and _is_fault_of_forking(bench, tour):
         unforked = dataclasses.replace(bench.settings, fork=False)
         return _judge_again(dataclasses.replace(bench, settings=unforked), advice)
-    if explanation.is_proved or noise is None:
+    if (noise or bench.settings.diagnose) and _needs_determinism(twins):
+        return _judge_deterministically(twins, advice)
+    if noise is None:
         return _Judgement(bench, tour, explanation, advice=advice)
 
     for one in tour.resumes:
         noise.spare(one.findings)
-    if not tour.failing and not bench.deterministic:
-        return _judge_again(dataclasses.replace(bench, deterministic=True), advice)
     return _Judgement(bench, tour, Explanation(leads(tour.failing[0]) if tour.failing else []), noise, advice)
+
+
+def _needs_determinism(twins: noises.Twins) -> bool:
+    """To come to a verdict, or to prove the cause of one."""
+    bench = twins.bench
+    return not bench.deterministic and twins.differ() and (bench.settings.diagnose or not twins.beyond_noise())
+
+
+def _judge_deterministically(twins: noises.Twins, advice: Advice | None) -> _Judgement:
+    fault = twins.beyond_noise()
+    judgement = noises.deterministically(twins.bench, lambda bench: _judge(bench, advice), lambda made: made.tour)
+    if fault and not judgement.tour.failing:
+        detail = f"{fault} differed at step {fault.step}, and that did not show again in deterministic mode"
+        doubt = dataclasses.replace(fault, check="observed", rank=None, detail=detail, status="unknown")
+        judgement.tour.resumes[0].findings.add(doubt)
+    return judgement
 
 
 def _judge_again(bench: Bench, advice: Advice | None = None) -> _Judgement:

@@ -148,7 +148,7 @@ def _notes(bench: Bench, tour: Tour) -> list[str]:
             else "--save-every had no effect: it needs Trainer, or Lightning with a ModelCheckpoint."
         )
     if bench.deterministic and not any(one.findings.having("unknown") for one in tour.resumes):
-        notes.append("The job repeats itself only in torch's deterministic mode, and was checked in that mode.")
+        notes.append(noises.DETERMINISTIC_NOTE)
     if hidden := sorted(
         str(path.relative_to(workspace.origin))
         for path in workspace.hidden

@@ -23,6 +23,7 @@ from samerun.jobs.job import Job
 from samerun.jobs.workspace import Workspace
 from samerun.settings import Settings
 from samerun.trials.bench import Bench, Progress
+from samerun.trials.noise import DETERMINISTIC_NOTE
 
 NEED_TRACING = ("kill-in-save", "power-loss", "disk-full")
 
@@ -164,6 +165,8 @@ def _grade(family: Family, drills: list[Drill]) -> None:
 
 def _notes(tally: Tally) -> list[str]:
     ground, workspace, notes = tally.ground, tally.ground.bench.workspace, []
+    if ground.bench.deterministic:
+        notes.append(DETERMINISTIC_NOTE)
     if (divergence := tally.oracle.divergence) and not any(d.case.endswith("/undamaged") for d in tally.drills):
         part = ", and only on its restored state, as two such resumes differ" if tally.oracle.unsteady else ""
         notes.append(

@@ -19,6 +19,7 @@ from samerun.jobs.snapshots import Snapshot
 from samerun.jobs.tracer import GO_ON, Tracer
 from samerun.probe.hosts import local_pid
 from samerun.probe.naming import family
+from samerun.trials import noise
 from samerun.trials.bench import Bench
 from samerun.trials.control import STEPS_AFTER_SAVE, checkpoint_saves, run_control
 from samerun.trials.points import Point
@@ -63,6 +64,8 @@ class Ground:
         with _tracing(bench, tracer, lambda call: recorder.journal.add(call)):
             control = run_control(dataclasses.replace(bench, progress=progress), at_each_pass)
         tour = find_checkpoint(bench, control)
+        if tour.failing and not bench.deterministic and noise.find(noise.Twins(bench, tour)):
+            return noise.deterministically(bench, lambda new: cls.prepare(new, settings, tracer), lambda new: new.tour)
         # A damaged state may make a job wait for ever, and the control has shown how long it really needs.
         patience = min(settings.timeout, max(LEAST_PATIENCE_SECONDS, 5 * control.seconds))
         bench = dataclasses.replace(bench, settings=dataclasses.replace(bench.settings, timeout=patience))

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 Accessor = Literal["frame", "module", "attribute", "item", "cell", "local", "type"]
 Hop = tuple[Accessor, str | int]
+Determinism = Literal["strictly", "where it can"]
 
 Seam = Literal["line", "load", "forward"]
 """Where a control and a resume are compared, and state is carried across.
@@ -102,7 +103,7 @@ class Plan(Struct):
     checkpoint_files: frozenset[str] = frozenset()
     """In a resume, what the interrupted run wrote."""
     save_every: int | None = None
-    deterministic: bool = False
+    deterministic: Determinism | None = None
     sample_weights: bool = False
     survey_first: bool = False
     traced: bool = False

@@ -38,6 +38,8 @@ def start() -> None:
             from samerun.probe import samples
 
             samples.install()
+        if link.plan.deterministic:
+            imports.after("torch", _make_deterministic)
         if link.plan.experiment:
             imports.after_first(_STEP_SOURCES, _start_experiment)
         if link.plan.drill:
@@ -53,6 +55,12 @@ def _hook_torch(_: object) -> None:
     hooks.install()
     if RUN_VARIABLE in os.environ:
         observing.keep_observing(Recorder)
+
+
+def _make_deterministic(_: object) -> None:
+    from samerun.probe.recording import recorder
+
+    recorder.make_deterministic()
 
 
 def _hear_reports(_: object) -> None:

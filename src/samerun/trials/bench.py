@@ -16,7 +16,7 @@ from samerun.jobs.snapshots import Snapshot
 from samerun.jobs.workspace import Workspace
 from samerun.probe import FORK_VARIABLE, REPAIR_VARIABLE
 from samerun.probe.gpu import checksum
-from samerun.probe.plan import Drill, Plan
+from samerun.probe.plan import Determinism, Drill, Plan
 from samerun.settings import Settings
 
 Progress = Callable[[Run], None]
@@ -33,7 +33,7 @@ class Bench:
     workspace: Workspace
     settings: Settings
     progress: Progress
-    deterministic: bool = False
+    deterministic: Determinism | None = None
     repair: Path | None = None
     drill: Drill | None = None
     must_die: Callable[[Run], bool] = lambda _: False
@@ -74,6 +74,7 @@ class Bench:
             order.variables[REPAIR_VARIABLE] = str(self.repair)
         if self.deterministic:
             order.variables["CUBLAS_WORKSPACE_CONFIG"] = os.environ.get("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+            order.variables["FLASH_ATTENTION_DETERMINISTIC"] = "1"  # Transformers passes it on to flash-attn.
         return execute(workspace, order, self.progress)
 
     def reset(self) -> None:

@@ -1,10 +1,15 @@
 """Tell a job that does not repeat itself from one that lost state."""
 
+import dataclasses
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
+from samerun.errors import SamerunError
 from samerun.gate import closeness
 from samerun.gate.alignment import Alignment
-from samerun.gate.catalogue import BY_EFFECT, IMMUNE_TO_NOISE
+from samerun.gate.catalogue import BY_EFFECT, IMMUNE_TO_NOISE, PROCESS
 from samerun.gate.findings import Findings, Mismatch
 from samerun.gate.trajectory import compare_runs, first_difference
 from samerun.result import Evidence
@@ -12,6 +17,8 @@ from samerun.trials.bench import Bench
 from samerun.trials.resume import Resume, resume
 from samerun.trials.tour import Tour
 
+T = TypeVar("T")
+DETERMINISTIC_NOTE = "Two resumes of one checkpoint differed, so the job was run in torch's deterministic mode."
 _FROM_FILES = ("later-checkpoints", "final-files", "live-state")
 
 
@@ -35,18 +42,45 @@ class Noise:
                 findings.mismatches[key] = Mismatch(found.check, found.rank, found.index, found.step, None, "unknown")
 
 
-def find(bench: Bench, tour: Tour) -> Noise | None:
-    """Resume a failing point twice. If the two differ though they began alike, the job is noisy."""
-    failing = tour.failing[0]
-    failure = failing.failure
-    assert failure
+class Twins:
+    """Two resumes of the earliest failing point. The second is made only if it is asked for."""
+
+    def __init__(self, bench: Bench, tour: Tour) -> None:
+        self.bench, self.tour, self.failing = bench, tour, tour.failing[0]
+        assert self.failing.failure
+        self.failure = self.failing.failure
+
+    @functools.cached_property
+    def twin(self) -> Resume:
+        failing = self.failing
+        made = (one for one in self.tour.resumes if one is not failing and one.point.save is failing.point.save)
+        return next(made, None) or resume(self.bench, self.tour.control, failing.point, failing.until)
+
+    @functools.cached_property
+    def between(self) -> Findings:
+        alignment = Alignment(self.failing.alignment.skipped, self.twin.alignment.skipped)
+        return compare_runs(self.failing.run.trace, self.twin.run.trace, alignment)
+
+    def differ(self) -> bool:
+        return self.failure.check not in (*PROCESS, *_FROM_FILES) and self.between.first_failure is not None
+
+    def beyond_noise(self) -> Mismatch | None:
+        """A failure that noise does not account for. Noise in building a batch shows at once, and between the two."""
+        for one in self.tour.failing:
+            first = one.failure
+            assert first
+            is_noisy_input = first.index == one.alignment.start and self.between.failed(first.check)
+            if first.check in IMMUNE_TO_NOISE and not is_noisy_input:
+                return first
+        return None
+
+
+def find(twins: Twins) -> Noise | None:
+    """If the two differ though they began alike, the job is noisy."""
+    failing, failure, tour = twins.failing, twins.failure, twins.tour
     if failure.check in IMMUNE_TO_NOISE or failure.check in _FROM_FILES or _began_otherwise(failing):
         return None
-    twins = (one for one in tour.resumes if one is not failing and one.point.save is failing.point.save)
-    twin = next(twins, None) or resume(bench, tour.control, failing.point, failing.until)
-    between = compare_runs(
-        failing.run.trace, twin.run.trace, Alignment(failing.alignment.skipped, twin.alignment.skipped)
-    )
+    twin, between = twins.twin, twins.between
     first = between.first_failure
     if first is None or failing.alignment.in_control(first.index) > failure.index + 1:
         return None
@@ -61,6 +95,23 @@ def find(bench: Bench, tour: Tour) -> Noise | None:
         entry = f"the backward pass ({first.detail})" if first.check == "gradients" else str(first)
         entry += f" of step {step}"
     return Noise(entry, {mismatch.check for mismatch in between.having("failed")})
+
+
+def deterministically(bench: Bench, attempt: Callable[[Bench], T], tour_of: Callable[[T], Tour]) -> T:
+    """Start over in torch's deterministic mode.
+
+    Attention repeats itself only in the strict mode, in which a kernel that cannot do so ends the job.
+    """
+    bench.reset()
+    try:
+        made = attempt(dataclasses.replace(bench, deterministic="strictly"))
+        if not any(one.findings.failed("resume-exit") for one in tour_of(made).resumes):
+            return made
+    except SamerunError as error:
+        if error.slug != "job-failed":
+            raise
+    bench.reset()
+    return attempt(dataclasses.replace(bench, deterministic="where it can"))
 
 
 def _layer_name(recorded: str) -> str:

@@ -37,9 +37,8 @@ class Recorder(observing.Observer):
         observing.observers.remove(self)
 
     def call_begins(self, callee: object, args: list[Any], kwargs: dict[str, Any]) -> None:
-        if link.plan.deterministic and not torch.are_deterministic_algorithms_enabled():
-            torch.use_deterministic_algorithms(True, warn_only=True)
-            torch.backends.cudnn.benchmark = False
+        if link.plan.deterministic:
+            make_deterministic()  # The job may have chosen otherwise since it imported torch.
         self.calls.begin(callee, args, kwargs)
 
     def call_ended(self, result: object) -> None:
@@ -163,6 +162,11 @@ class Recorder(observing.Observer):
         self.updates.pass_begins(view.parameters, parameters)
         buffers = prints.of_tensors(view.buffers)
         link.emit(Final(prints.pack({"parameters": parameters, "buffers": buffers, "optimizer": state})))
+
+
+def make_deterministic() -> None:
+    torch.use_deterministic_algorithms(True, warn_only=link.plan.deterministic != "strictly")
+    torch.backends.cudnn.benchmark = False
 
 
 def _is_large_and_frozen(parameter: torch.Tensor) -> bool:
