@@ -52,6 +52,17 @@ def test_a_variable_set_before_importing_torch_takes_effect_in_forked_resumes(pr
     assert control not in resumes
 
 
+def test_resumes_are_forked_under_any_environment_and_inherit_what_the_control_did(project):
+    project.environment |= {"BASH_FUNC_module%%": "() {  echo\n}", "INPUT_LEARNING-RATE": "1", "spark.master": "local"}
+    inherited = "signal.getsignal(signal.SIGINT).__class__.__name__, os.environ['spark.master']"
+    project.script(steps=6, setup=f"import signal\nprint(os.getppid(), {inherited})")
+    assert project.check().result["verdict"] == "same"
+    control, *resumes = [path.read_text().split() for path in sorted(project.folder.glob(".samerun/last/*.log"))]
+    assert len({words[0] for words in resumes}) == 1
+    assert resumes[0][0] != control[0]
+    assert {tuple(words[1:]) for words in resumes} == {tuple(control[1:])}
+
+
 def test_a_checkout_of_a_library_is_imported_by_each_resume_and_the_rest_only_once(project):
     project.write("timm/__init__.py", "print('imported')")
     finish = (

@@ -118,6 +118,9 @@ def connect(purpose: bytes) -> "socket.socket":
 def spawn_orphan(words: list[str], folder: str, environment: dict[str, str]) -> None:
     import subprocess
 
-    # The shell exits at once, so what it starts is no child of the job.
-    script = 'cd "$0" && { "$@" </dev/null >/dev/null 2>&1 & }'
-    subprocess.run(["/bin/sh", "-c", script, folder, *words], env=environment, start_new_session=True)
+    # It exits at once, so what it starts is no child of the job. A shell would drop variables and ignore SIGINT.
+    starter = [sys.executable, "-ISc", "import posix, sys; posix.posix_spawn(sys.argv[1], sys.argv[1:], posix.environ)"]
+    quiet = subprocess.DEVNULL
+    subprocess.run(
+        starter + words, cwd=folder, env=environment, stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True
+    )
