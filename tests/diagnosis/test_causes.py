@@ -101,6 +101,51 @@ def test_a_loss_that_shows_only_after_the_next_save_is_traced_to_the_first_resum
     assert outcome.result["diagnosis"]["step"] == 4
 
 
+@pytest.mark.parametrize(
+    ("setup", "pairs"),
+    [
+        ("slow = {p: p.detach().clone() for p in model.parameters()}", "slow.items()"),
+        ("slow = [(p, p.detach().clone()) for p in model.parameters()]", "slow"),
+        ("slow = {}", "[(p, slow.setdefault(id(p), p.detach().clone())) for p in model.parameters()]"),
+        ("slow = {}", "[(m.weight, slow.setdefault(m, m.weight.detach().clone())) for m in model[::3]]"),
+    ],
+    ids=["by parameter", "in pairs", "by id", "by module"],
+)
+def test_state_that_is_kept_beside_the_parameters_is_proved_and_repaired(project, setup, pairs):
+    project.script(setup=setup, after=f"for p, kept in {pairs}: p.data.lerp_(kept.lerp_(p.data, 0.5), 0.5)")
+    outcome = project.check("--repair", "--at", 4)
+    assert [(cause["kind"], cause["variable"]) for cause in outcome.confirmed] == [("state", "slow")]
+    assert outcome.result["repair"]["verified"]
+
+
+@pytest.mark.parametrize("key", ["p", "id(p)"])
+def test_such_state_counts_by_its_values_in_a_job_that_is_cut_short(project, key):
+    parts = {
+        "setup": f"average = {{{key}: p.detach().clone() for p in model.parameters()}}",
+        "after": f"extra['average'] = [average[{key}].lerp_(p.data, 0.1) for p in model.parameters()][:0]",
+        "steps": 10**6,
+    }
+    project.script(**parts)
+    assert project.check("--steps", 10, "--no-diagnose").result["verdict"] == "diverged"
+    parts["after"] = parts["after"].removesuffix("[:0]")
+    project.script(**parts, load="for kept, new in zip(average.values(), saved['average']): kept.copy_(new)")
+    assert project.check("--steps", 10).result["verdict"] == "same"
+
+
+def test_a_second_stream_that_starts_over_is_not_accepted_as_another_order(project):
+    project.script(setup="import itertools\nunlabelled = itertools.cycle(torch.randn(5, 4, 5))")
+    text = (project.folder / "train.py").read_text()
+    project.write("train.py", text.replace("(model(x), y)", "(model(x) + model(next(unlabelled)), y)"))
+    outcome = project.check("--accept", "reproducibility")
+    assert [(cause["kind"], cause["severity"]) for cause in outcome.confirmed] == [("data", "training")]
+    assert (outcome.status, outcome.result["data"]) == (1, None)
+
+
+def test_a_fix_indexes_a_numbered_module(project):
+    project.script(after="model[2].p += 0.01")
+    assert "model[2].p = ..." in project.check("--at", 4).confirmed[0]["fix"]
+
+
 def test_a_crash_is_a_cause_with_its_exception(project):
     project.script(load="saved['epoch']")
     outcome = project.check("--repair")

@@ -5,7 +5,7 @@ import itertools
 from samerun.checking.timeline import timeline_of
 from samerun.diagnosis.diagnose import Explanation
 from samerun.gate.catalogue import BY_EFFECT
-from samerun.gate.epochs import account
+from samerun.gate.epochs import account, has_same_samples
 from samerun.gate.findings import Findings, Mismatch
 from samerun.gate.verdict import checks_of, verdict_of
 from samerun.result import Point, Result
@@ -104,7 +104,8 @@ def _diverged(bench: Bench, tour: Tour, result: Result) -> None:
         f" on rank {failure.rank}" if len(tour.control.trace.ranks) > 1 and failure.rank is not None else ""
     )
     if failing.findings.failed("batches"):
-        result.data = account(tour.control.trace, failing.run.trace, failing.alignment)
+        runs = tour.control.trace, failing.run.trace, failing.alignment
+        result.data = None if has_same_samples(*runs) else account(*runs)
     accept, diagnosis = set(bench.settings.accept), result.diagnosis
     is_all_of_it = diagnosis is not None and diagnosis.identical_steps is not None and diagnosis.note is None
     # Only one point is diagnosed, so the others must have failed in no other way.

@@ -8,7 +8,7 @@ from xxhash import xxh3_64_intdigest as xxh3
 from samerun.diagnosis import fixes, sources
 from samerun.diagnosis.lab import Lab, Member
 from samerun.diagnosis.search import Proof
-from samerun.gate.epochs import account
+from samerun.gate.epochs import account, has_same_samples
 from samerun.probe.events import Difference, Watched
 from samerun.probe.plan import Slot
 from samerun.result import Cause, Kind, Manner, Samples
@@ -55,7 +55,8 @@ class Explainer:
     def __init__(self, lab: Lab, proof: Proof) -> None:
         self.lab, self.proof = lab, proof
         bench, failing = lab.bench, lab.failing
-        self.samples = account(lab.tour.control.trace, failing.run.trace, failing.alignment)
+        runs = lab.tour.control.trace, failing.run.trace, failing.alignment
+        self.samples, self.has_same_samples = account(*runs), has_same_samples(*runs)
         self.differences = {slot: lab.differing[proof.seam][slot] for slot in proof.members if isinstance(slot, Slot)}
         watched = (
             lab.watch(proof.seam, self.differences, proof.until).run.trace.all(Watched) if self.differences else []
@@ -132,10 +133,11 @@ class Explainer:
         if effect:
             cause.effect = f"changes {effect} at step {effect.step}"
         changes_data = effect is not None and effect.check == "batches"
-        if changes_data and self.samples:
+        if changes_data and self.samples and not self.has_same_samples:
             cause.effect = describe(self.samples)
         is_mild = not (self.samples and (self.samples.repeated or self.samples.skipped))
-        if (kind.startswith("rng") and not changes_data) or ((kind.startswith("rng") or kind == "data") and is_mild):
+        is_order = kind == "data" and not self.has_same_samples
+        if (kind.startswith("rng") and not changes_data) or ((kind.startswith("rng") or is_order) and is_mild):
             cause.severity = "reproducibility" if self.samples or not changes_data else "training"
         slots = [member for member in members if isinstance(member, Slot)]
         if slots:

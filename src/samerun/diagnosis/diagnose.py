@@ -122,7 +122,7 @@ def _unproved(lab: Lab) -> Diagnosis:
     note = (
         f"No cause was proved. Of {counted(examined, 'piece')} of live state, {len(set(tried))} differed; putting "
         "them back, with and without the control's batches, did not remove the difference. What is lost may be "
-        "out of Python's sight: in a native library, another process or a file."
+        "a hook or other code that the resume does not set up, or be in a native library, another process or a file."
     )
     return Diagnosis(lab.point.step, lab.experiments, None, _names(tried), note, _trials(lab, None))
 

@@ -1,5 +1,7 @@
 """Put a cause into words: what happened to it, and the fix in the job's own framework."""
 
+import re
+
 from samerun.probe import adapters
 from samerun.probe.adapters import pytorch
 from samerun.result import Cause
@@ -46,6 +48,7 @@ def fix(
     cause: Cause, name: str, access: str, framework: str | None, saved_at: str | None, loaded_at: str | None
 ) -> str:
     """`access` says how the state is got at: a part, a generator's type, or `batches`."""
+    name = re.sub(r"\.(\d+)\b", r"[\1]", name)  # A numbered module is no attribute.
     get, put = (text.format(name=name) for text in _ACCESSORS.get(access, _STATE_DICT))
     own, usual = adapters.named(framework).fixes if framework else {}, pytorch.ADAPTER.fixes
     key = access if access in usual else cause.kind

@@ -94,7 +94,7 @@ def repair_file(bench: Bench, tour: Tour, actions: list[Action], lab: Lab | None
     stop = lab.stops[rank].get(seams[0]) if seams else None
     repair.spine, repair.forward = lab.routes[rank].spine, lab.routes[rank].forward
     repair.lines, repair.usual_line = list(dict.fromkeys(passed.lines[passed.loaded :])), stop and stop.line  # type: ignore[assignment]
-    if any(isinstance(action, RestoreState) and action.slot.part.startswith("optimizer") for action in actions):
+    if seams:
         repair.models = next(compared.models for compared in lab.compared if compared.seam == seams[0])
     holders = [lab.differing[a.seam][a.slot].difference.source for a in actions if isinstance(a, RestoreState)]
     own = [Path(source) for source in holders if source and Path(source).is_relative_to(bench.workspace.folder)]

@@ -29,6 +29,16 @@ def epoch_starts(process: Process) -> list[int]:
     return []
 
 
+def has_same_samples(control: Trace, resume: Trace, alignment: Alignment) -> bool:
+    """Pass by pass. If a batch differs even so, it does in an input that `account` knows nothing of."""
+    pairs = (
+        zip(control.ranks[number].passes[alignment.start :], rank.passes[alignment.skipped :], strict=False)
+        for number, rank in resume.ranks.items()
+        if number in control.ranks
+    )
+    return all(due.rows == got.rows for passes in pairs for due, got in passes)
+
+
 def account(control: Trace, resume: Trace, alignment: Alignment) -> Samples | None:
     """Counted to the end of an epoch if one is in sight, so that a mere change of order counts for nothing."""
     lead = control.lead

@@ -146,8 +146,9 @@ def _explain(bench: Bench, run: Run) -> NoReturn:
         raise SamerunError(
             "no-steps",
             "The job ended without a training step that samerun could see.",
-            f"{run.log_tail()}\nIt must train with PyTorch or report its steps to samerun.adapt, in a Python that "
-            "keeps PYTHONPATH (no -I, -E or -S).",
+            f"{run.log_tail()}\nA step is a backward pass of torch's, or an optimizer's update. Any other loop, as "
+            "with torch.func or JAX, must report its steps to samerun.adapt. Python must keep PYTHONPATH (no -I, -E "
+            "or -S).",
         )
     written = [workspace.shown(n) for n in workspace.tree.written(run.files) if run.files[n].kind == "file"]
     wrote = f"The job wrote only {', '.join(sorted(written)[:5])}." if written else "The job wrote no file."

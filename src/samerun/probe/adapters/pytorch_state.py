@@ -67,6 +67,15 @@ def named_parameters(models: Iterable[Slot]) -> dict[str, torch.Tensor]:
     return named
 
 
+def named_members(models: list[Slot]) -> dict[str, Any]:
+    named: dict[str, Any] = named_parameters(models)
+    for slot in models:
+        with contextlib.suppress(paths.Missing):
+            if isinstance(model := paths.follow(slot.path), torch.nn.Module):
+                named |= model.named_modules(prefix=slot.name)
+    return named
+
+
 def _held_by(optimizer: Any) -> dict[str, torch.Tensor]:
     names = {id(p): name for name, p in reversed(named_parameters(parts.models).items())}
     held = (p for group in optimizer.param_groups for p in group["params"])

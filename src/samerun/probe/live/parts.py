@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from samerun.probe import registry
-from samerun.probe.live import kinds, paths, values
+from samerun.probe.live import kinds, members, paths, values
 from samerun.probe.plan import Slot
 
 models: list[Slot] = []
@@ -23,7 +23,9 @@ class State:
             if not slot.path:
                 return kinds.exposed()[slot.name].read()
             target = paths.follow(slot.path) if target is None else target
-            return target if _is_data(slot, target) else kinds.holders_of(target)[slot.part].read(target)
+            if _is_data(slot, target):
+                return members.named(target, models)
+            return kinds.holders_of(target)[slot.part].read(target)
         except (AttributeError, TypeError, LookupError) as error:  # The name is bound to something else here.
             raise paths.Missing from error
         finally:
@@ -49,7 +51,7 @@ def _write(slot: Slot, value: Any) -> None:
     with contextlib.suppress(paths.Missing):
         target = paths.follow(slot.path)
     if _is_data(slot, target):
-        paths.bind(slot.path, values.merged(target, value))
+        paths.bind(slot.path, values.merged(target, members.live(value, models)))
     elif target is None or not (holder := kinds.holders_of(target).get(slot.part)):
         raise paths.Missing
     elif (new := holder.write(target, value)) is not target and isinstance(new, type(target)):

@@ -16,7 +16,7 @@ from xxhash import xxh3_64_intdigest as xxh3
 
 from samerun.probe import fingerprint, stack
 from samerun.probe.fingerprint import Array, is_numpy, is_tensor
-from samerun.probe.live import kinds
+from samerun.probe.live import kinds, members
 
 MAX_DEPTH = 12
 MAX_ITEMS = 2_000_000
@@ -213,7 +213,7 @@ def merged(current: Any, new: Any) -> Any:
     Containers and trained tensors are changed where they lie, as other names may refer to them. Any other
     tensor is replaced, as it may be a view of the dataset.
     """
-    if type(new) in SCALARS:
+    if type(new) in SCALARS or members.is_member(new):
         return new
     if is_tensor(new):
         if not is_tensor(current):

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from samerun.probe import fingerprint, observing, stack
-from samerun.probe.live import kinds, values
+from samerun.probe.live import kinds, members, values
 from samerun.probe.live.paths import Path
 from samerun.probe.plan import Hop, Slot
 
@@ -165,6 +165,8 @@ class Walker:
         is_mapping = isinstance(value, dict | UserDict)
         pairs = value.items() if is_mapping else enumerate(value)
         items = [(key, item) for _, (key, item) in zip(range(MAX_ENTERED), pairs, strict=False)]
+        if items and members.is_member(items[0][0]):
+            return ("value",), []
         # A small dict with names for keys is a set of variables, unless it is a set of tensors.
         is_namespace = (
             is_mapping
