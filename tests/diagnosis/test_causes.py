@@ -108,28 +108,23 @@ def test_a_loss_that_shows_only_after_the_next_save_is_traced_to_the_first_resum
         ("slow = [(p, p.detach().clone()) for p in model.parameters()]", "slow"),
         ("slow = {}", "[(p, slow.setdefault(id(p), p.detach().clone())) for p in model.parameters()]"),
         ("slow = {}", "[(m.weight, slow.setdefault(m, m.weight.detach().clone())) for m in model[::3]]"),
+        (
+            "slow = [dict(params=[*model.parameters()], kept=[p.detach().clone() for p in model.parameters()])]",
+            "zip(*slow[0].values())",
+        ),
+        (
+            "class Pair:\n  def __init__(self, p): self.p, self.kept = p, p.detach().clone()\n"
+            "slow = [Pair(p) for p in [*model.parameters()] * 3]",
+            "[(pair.p, pair.kept) for pair in slow]",
+        ),
     ],
-    ids=["by parameter", "in pairs", "by id", "by module"],
+    ids=["by parameter", "in pairs", "by id", "by module", "in groups", "in records"],
 )
 def test_state_that_is_kept_beside_the_parameters_is_proved_and_repaired(project, setup, pairs):
     project.script(setup=setup, after=f"for p, kept in {pairs}: p.data.lerp_(kept.lerp_(p.data, 0.5), 0.5)")
     outcome = project.check("--repair", "--at", 4)
     assert [(cause["kind"], cause["variable"]) for cause in outcome.confirmed] == [("state", "slow")]
     assert outcome.result["repair"]["verified"]
-
-
-@pytest.mark.parametrize("key", ["p", "id(p)"])
-def test_such_state_counts_by_its_values_in_a_job_that_is_cut_short(project, key):
-    parts = {
-        "setup": f"average = {{{key}: p.detach().clone() for p in model.parameters()}}",
-        "after": f"extra['average'] = [average[{key}].lerp_(p.data, 0.1) for p in model.parameters()][:0]",
-        "steps": 10**6,
-    }
-    project.script(**parts)
-    assert project.check("--steps", 10, "--no-diagnose").result["verdict"] == "diverged"
-    parts["after"] = parts["after"].removesuffix("[:0]")
-    project.script(**parts, load="for kept, new in zip(average.values(), saved['average']): kept.copy_(new)")
-    assert project.check("--steps", 10).result["verdict"] == "same"
 
 
 def test_a_second_stream_that_starts_over_is_not_accepted_as_another_order(project):

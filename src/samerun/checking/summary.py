@@ -5,6 +5,7 @@ import itertools
 from samerun.checking.timeline import timeline_of
 from samerun.diagnosis.diagnose import Explanation
 from samerun.gate.catalogue import BY_EFFECT
+from samerun.gate.contents import UNNAMED_COPY
 from samerun.gate.epochs import account, has_same_samples
 from samerun.gate.findings import Findings, Mismatch
 from samerun.gate.verdict import checks_of, verdict_of
@@ -131,6 +132,11 @@ def _noisy(bench: Bench, tour: Tour, noise: noises.Noise, doubts: list[Mismatch]
 
 
 def _reason(doubt: Mismatch) -> str:
+    if doubt.detail == UNNAMED_COPY:
+        return (
+            f"At the last step, {UNNAMED_COPY} differs, as an average would that is not restored. Raise --steps "
+            "until the job writes it to a file, or expose it with samerun.adapt."
+        )
     if doubt.check == "live-state":
         return (
             f"{doubt.detail} differs at the last step. It has had no effect yet, but it is state that steers "

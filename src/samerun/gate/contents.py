@@ -3,7 +3,9 @@
 import re
 
 from samerun.formats.contents import Contents, TensorPrint
-from samerun.probe.events import Survey, Surveyed
+from samerun.probe.events import Census, Counted, Survey, Surveyed
+
+UNNAMED_COPY = "a copy of the weights that samerun found no variable for"
 
 # The states of torch's CPU and CUDA generators, and of a Mersenne Twister.
 _RNG_STATES = {("uint8", (5056,)), ("uint8", (16,)), ("uint8", (816,)), ("uint32", (624,))}
@@ -25,11 +27,36 @@ def differing_tensors(a: Contents, b: Contents) -> list[str]:
 
 def differing_state(control: Survey, resume: Survey) -> list[Surveyed]:
     """What training changes in the control, and has another value in the resume. Clocks are left out."""
-    ours = {item.slot: item.digest for item in resume.found}
+    ours = {item.slot: item for item in resume.found}
+    # An optimizer's state is filed under its model's variable, which the resume may have bound to another.
+    lists = (item for item in control.found if item.slot.part == "optimizer-parameters")
+    renamed = {item.slot.path for item in lists if ours.get(item.slot, item).digest != item.digest}
+
+    def differs(item: Surveyed, own: Surveyed) -> bool:
+        is_filed_otherwise = item.slot.part == "optimizer-state" and item.slot.path in renamed
+        if item.role == "weights" or is_filed_otherwise:  # Weights may be filed under addresses.
+            return item.of_tensors != own.of_tensors
+        return item.digest != own.digest
+
     return [
         item
         for item in control.found
         if item.evolves
-        and ours.get(item.slot, item.digest) != item.digest
+        and differs(item, ours.get(item.slot, item))
         and (item.role == "weights" or not _CLOCK.search(item.slot.name.rpartition(".")[2]))
     ]
+
+
+def differing_copies(control: Census, resume: Census) -> list[Counted]:
+    """What training changes in the control, where in the resume it changes others of that shape.
+
+    A batch can have one matrix's shape by chance, so there must be two where the model has them.
+    """
+
+    def lacking(own: Census, other: Census) -> list[Counted]:
+        held = {counted.digest for counted in other.found}
+        return [counted for counted in own.found if counted.evolves and counted.digest not in held]
+
+    theirs = lacking(control, resume)
+    shapes = {counted.shape for counted in theirs} & {counted.shape for counted in lacking(resume, control)}
+    return [counted for counted in theirs if counted.shape in shapes] if len(shapes) >= min(2, control.shapes) else []

@@ -130,12 +130,30 @@ class Surveyed(Struct):
     digest: int
     role: Literal["core", "weights", "schedule", "user", "library"]
     evolves: bool
+    of_tensors: int
+    """The digest of its tensors alone."""
+
+
+class Counted(Struct):
+    shape: tuple[int, ...]
+    digest: int
+    name: str | None
+    evolves: bool
+
+
+class Census(Struct):
+    """The tensors that are shaped like a trained matrix."""
+
+    found: list[Counted]
+    shapes: int
+    """How many the trained matrices have."""
 
 
 class Survey(Event):
     """All live state, as a job is cut short."""
 
     found: list[Surveyed]
+    census: Census
 
 
 class Lines(Event):

@@ -106,6 +106,8 @@ class Plan(Struct):
     deterministic: Determinism | None = None
     sample_weights: bool = False
     survey_first: bool = False
+    may_be_surveyed: bool = False
+    """In a resume, whether its control was."""
     traced: bool = False
     samples: Sampling | None = None
     drill: Drill | None = None

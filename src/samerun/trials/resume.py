@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from samerun.gate.alignment import MAX_WARM_UP, Alignment, agree, align
-from samerun.gate.contents import differing_state
+from samerun.gate.contents import UNNAMED_COPY, differing_copies, differing_state
 from samerun.gate.findings import Findings, Mismatch, Standing
 from samerun.gate.trajectory import RankComparison, first_difference
 from samerun.jobs.run import Decision, Run
@@ -61,7 +61,7 @@ def resume(
         name or f"resume from step {point.step}{' after a kill' if point.parent else ''}",
         point.snapshot,
         judge.decide,
-        Plan(experiment=experiment),
+        Plan(experiment=experiment, may_be_surveyed=bool(control.trace.all(Survey))),
         checkpoint=(point.checkpoint, point.step) if point.checkpoint else None,
         fork="use" if fork else None,
     )
@@ -184,10 +184,13 @@ class _Judge:
             theirs = self.control.trace.ranks.get(rank)
             if not (theirs and theirs.all(Survey) and ours.all(Survey)):
                 continue
-            differing = differing_state(theirs.all(Survey)[0], ours.all(Survey)[0])
+            wanted, held = theirs.all(Survey)[0], ours.all(Survey)[0]
+            differing, copies = differing_state(wanted, held), differing_copies(wanted.census, held.census)
             last = theirs.passes[-1].prints, ours.passes[-1].prints
             lost = [s.slot.name for s in differing if s.role == "weights" or s.slot.part == "optimizer-state"]
+            lost += [copy.name for copy in copies if copy.name]
             doubtful = [s.slot.name for s in differing if s.role == "schedule" and s.slot.part == "value"]
+            doubtful += [UNNAMED_COPY] if copies else []
             for group in ("scheduler", "scaler"):
                 doubtful += filter(None, [first_difference(last[0].get(group), last[1].get(group), self.names)])
             self.findings.made.add(("live-state", rank))

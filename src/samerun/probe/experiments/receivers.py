@@ -4,6 +4,7 @@ import contextlib
 from types import FrameType
 from typing import Any
 
+from samerun.collector import collector_paused
 from samerun.probe import stack
 from samerun.probe.events import Compared, Lines
 from samerun.probe.experiments import batches, differences
@@ -29,7 +30,8 @@ class Scouting(Approach):
         self.passed.lines.append(line)
 
     def pass_reached(self, at_forward: bool) -> None:
-        found = survey.take().found
+        with collector_paused():
+            found = [surveyed for _, surveyed, _ in survey.everything()]
         link.emit(Lines(self.passed.lines, self.passed.loaded, len(found)))
         # The donor need not write out what the resume already has, such as a frozen model or a dataset.
         Donation(self.folder, self.rank).put("intact", [digest for it in found for digest in (it.digest, mark(it))])

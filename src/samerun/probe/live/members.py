@@ -4,14 +4,14 @@ Those are other objects in each process, so such state is read with names in the
 """
 
 import itertools
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from samerun.probe.live import paths
+from samerun.probe.live import paths, values
 from samerun.probe.plan import Slot
 
-DEPTH = 2
+LOOKED_AT = (2, 8, 1)
+"""How many items speak for a container at each depth, as there may be millions."""
 LEAST_ADDRESS = 1 << 20
 
 
@@ -20,13 +20,9 @@ class Member(NamedTuple):
     is_id: bool
 
 
-def is_member(value: object) -> bool:
-    nn: Any = sys.modules.get("torch.nn")
-    return nn is not None and issubclass(type(value), (nn.Parameter, nn.Module))
-
-
 def named(value: Any, models: list[Slot]) -> Any:
-    if not (models and _mentions(value, lambda it: is_member(it) or (type(it) is int and it > LEAST_ADDRESS))):
+    first = list(_first_items(value)) if models else []
+    if not any(values.is_member(item) or (type(item) is int and item > LEAST_ADDRESS) for item in first):
         return value
     names = {id(member): name for name, member in reversed(_of(models).items())}
 
@@ -34,11 +30,11 @@ def named(value: Any, models: list[Slot]) -> Any:
         is_id = type(item) is int
         return Member(found, is_id) if (found := names.get(item if is_id else id(item))) else item
 
-    return _replaced(value, name) if _mentions(value, lambda it: name(it) is not it) else value
+    return _replaced(value, name) if any(name(item) is not item for item in first) else value
 
 
 def live(value: Any, models: list[Slot]) -> Any:
-    if not _mentions(value, lambda it: type(it) is Member):
+    if Member not in map(type, _first_items(value)):
         return value
     members = _of(models)
 
@@ -58,18 +54,30 @@ def _of(models: list[Slot]) -> dict[str, Any]:
     return named_members(models)
 
 
-def _mentions(value: Any, is_wanted: Callable[[Any], bool], depth: int = DEPTH) -> bool:
-    """The first entry speaks for all, as there may be millions."""
-    if not depth or type(value) is Member or not isinstance(value, dict | list | tuple):
-        return depth < DEPTH and is_wanted(value)
-    entries = itertools.chain.from_iterable(value.items()) if isinstance(value, dict) else value
-    return any(_mentions(item, is_wanted, depth - 1) for item in itertools.islice(entries, 2 if depth == DEPTH else 8))
+def _is_entered(value: Any, depth: int) -> bool:
+    if depth == len(LOOKED_AT) or type(value) in values.SCALARS or type(value) is Member:
+        return False
+    return isinstance(value, (dict, list, tuple)) or values.is_record(value)
 
 
-def _replaced(value: Any, replace: Callable[[Any], Any], depth: int = DEPTH) -> Any:
-    if not depth or type(value) is Member or not isinstance(value, dict | list | tuple):
+def _first_items(value: Any, depth: int = 0) -> Iterator[Any]:
+    if _is_entered(value, depth):
+        held = value if isinstance(value, (dict, list, tuple)) else vars(value)
+        first = itertools.islice(held.items() if isinstance(held, dict) else zip(held), LOOKED_AT[depth])
+        for item in itertools.chain.from_iterable(first):
+            yield from _first_items(item, depth + 1)
+    elif depth:
+        yield value
+
+
+def _replaced(value: Any, replace: Callable[[Any], Any], depth: int = 0) -> Any:
+    if not _is_entered(value, depth):
         return replace(value)
     if isinstance(value, dict):
-        return {replace(key): _replaced(item, replace, depth - 1) for key, item in value.items()}
-    items = [_replaced(item, replace, depth - 1) for item in value]
-    return items if isinstance(value, list) else tuple.__new__(type(value), items)
+        return {replace(key): _replaced(item, replace, depth + 1) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        items = [_replaced(item, replace, depth + 1) for item in value]
+        return items if isinstance(value, list) else tuple.__new__(type(value), items)
+    record = object.__new__(type(value))
+    vars(record).update(_replaced(vars(value), replace, depth))
+    return record

@@ -4,14 +4,14 @@ import contextlib
 import inspect
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Literal
 
 from samerun.collector import collector_paused
 from samerun.probe import fingerprint, observing, stack
 from samerun.probe.events import Survey, Surveyed
 from samerun.probe.fingerprint import Array
-from samerun.probe.live import paths, values
+from samerun.probe.live import census, paths, values
 from samerun.probe.live.parts import State
 from samerun.probe.live.walk import Found, walk
 from samerun.probe.plan import Slot
@@ -31,17 +31,26 @@ def remember_start() -> None:
 
 @collector_paused()
 def take() -> Survey:
-    return Survey([surveyed for _, surveyed, _ in everything()])
+    found = walk()
+    read = list(_read(found))
+    counted = census.take((item.slot.name, array) for item, value in read for array in value.tensors)
+    return Survey([surveyed for _, surveyed, _ in _surveyed(read, _Trained(found))], counted)
 
 
 def everything() -> Iterator[tuple[Found, Surveyed, values.Encoded]]:
     found = walk()
-    trained = _Trained(found)
-    for item, value in _read(found):
+    return _surveyed(_read(found), _Trained(found))
+
+
+def _surveyed(
+    read: Iterable[tuple[Found, values.Encoded]], trained: "_Trained"
+) -> Iterator[tuple[Found, Surveyed, values.Encoded]]:
+    for item, value in read:
         if item.slot.part == "value" and item.owner not in observing.reported and trained.is_view(value):
             continue
         evolves = _at_start.get(item.slot) != value.quick_digest()
-        yield item, Surveyed(item.slot, value.digest(), _role(item, value, trained), evolves), value
+        digest, of_tensors = value.digests(in_any_order=item.slot.part == "optimizer-state")
+        yield item, Surveyed(item.slot, digest, _role(item, value, trained), evolves, of_tensors), value
 
 
 def _read(found: list[Found]) -> Iterator[tuple[Found, values.Encoded]]:

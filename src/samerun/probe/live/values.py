@@ -16,7 +16,7 @@ from xxhash import xxh3_64_intdigest as xxh3
 
 from samerun.probe import fingerprint, stack
 from samerun.probe.fingerprint import Array, is_numpy, is_tensor
-from samerun.probe.live import kinds, members
+from samerun.probe.live import kinds
 
 MAX_DEPTH = 12
 MAX_ITEMS = 2_000_000
@@ -41,8 +41,20 @@ def is_record(value: object) -> bool:
     return (hasattr(kind, "__dataclass_fields__") or is_users_class(kind)) and not kinds.parts_of(value)
 
 
+def is_member(value: object) -> bool:
+    """A parameter or a module."""
+    nn: Any = sys.modules.get("torch.nn")
+    return nn is not None and issubclass(type(value), (nn.Parameter, nn.Module))
+
+
 def is_array(value: Any) -> bool:
     return is_tensor(value) or (is_numpy(value) and not (value.dtype.hasobject or value.dtype.names))
+
+
+def sample(array: Array) -> Array:
+    """Enough of a large array to see that it has changed."""
+    flat = fingerprint.flat(array)
+    return flat[:: len(flat) // SAMPLED_ELEMENTS + 1]
 
 
 def is_users_class(kind: type) -> bool:
@@ -61,15 +73,20 @@ class Encoded:
     def nbytes(self) -> int:
         return len(self.tree) + sum(fingerprint.plain(t).nbytes for t in self.tensors)
 
+    def digests(self, in_any_order: bool = False) -> tuple[int, int]:
+        """Of all of it, and of its tensors alone, if it has any."""
+        if not self.tensors:
+            return (digest := xxh3(self.tree)), digest
+        each = fingerprint.digests(self.tensors)
+        return xxh3(self.tree + fingerprint.packed(each)), xxh3(
+            fingerprint.packed(sorted(each) if in_any_order else each)
+        )
+
     def digest(self) -> int:
-        return xxh3(self.tree + fingerprint.packed(fingerprint.begin(self.tensors)) if self.tensors else self.tree)
+        return self.digests()[0]
 
     def quick_digest(self) -> int:
-        """From a sample of each large tensor: enough to see that a value has changed."""
-        if not self.tensors:
-            return xxh3(self.tree)
-        flat = map(fingerprint.flat, self.tensors)
-        return xxh3(self.tree) ^ fingerprint.of_all(t[:: len(t) // SAMPLED_ELEMENTS + 1] for t in flat)
+        return xxh3(self.tree) ^ (fingerprint.of_all(map(sample, self.tensors)) if self.tensors else 0)
 
     def write(self, file: IO[bytes]) -> None:
         file.write(len(self.tree).to_bytes(8) + self.tree)
@@ -213,7 +230,7 @@ def merged(current: Any, new: Any) -> Any:
     Containers and trained tensors are changed where they lie, as other names may refer to them. Any other
     tensor is replaced, as it may be a view of the dataset.
     """
-    if type(new) in SCALARS or members.is_member(new):
+    if type(new) in SCALARS or is_member(new):
         return new
     if is_tensor(new):
         if not is_tensor(current):

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from samerun.probe import fingerprint, observing, stack
-from samerun.probe.live import kinds, members, values
+from samerun.probe.live import kinds, values
 from samerun.probe.live.paths import Path
 from samerun.probe.plan import Hop, Slot
 
@@ -156,7 +156,9 @@ class Walker:
         if held := kinds.parts_of(value):
             return held, []
         if issubclass(kind, dict | UserDict | list | tuple | deque):
-            return self._examine_container(place, value)
+            held, items = self._examine_container(place, value)
+            has_more = values.is_users_class(kind) and getattr(value, "__dict__", value) is not value
+            return held, items + (attributes(place, value, frozenset({"data"})) if has_more else [])
         if is_plain(value):
             return self.parts_of_data(value), []
         return (), _inside(place, value)
@@ -165,7 +167,7 @@ class Walker:
         is_mapping = isinstance(value, dict | UserDict)
         pairs = value.items() if is_mapping else enumerate(value)
         items = [(key, item) for _, (key, item) in zip(range(MAX_ENTERED), pairs, strict=False)]
-        if items and members.is_member(items[0][0]):
+        if items and values.is_member(items[0][0]):
             return ("value",), []
         # A small dict with names for keys is a set of variables, unless it is a set of tensors.
         is_namespace = (
@@ -256,7 +258,7 @@ def attributes(place: Place, value: Any, skipped: frozenset[str] = frozenset()) 
         inner.is_users = is_users
         inner.source = sys.modules[kind.__module__].__file__ if is_users else place.source
     named = dict(getattr(value, "__dict__", {}))
-    for name in () if value is kind else getattr(kind, "__slots__", ()):
+    for name in () if value is kind else _slots_of(kind):
         with contextlib.suppress(AttributeError):
             named[name] = object.__getattribute__(value, name)
     found = [
@@ -267,6 +269,12 @@ def attributes(place: Place, value: Any, skipped: frozenset[str] = frozenset()) 
     if is_users and value is not kind:
         found.append((inner.then(("type", ""), kind.__name__), kind))
     return found
+
+
+@functools.cache
+def _slots_of(kind: type) -> list[str]:
+    members = (item for base in kind.__mro__ if "__slots__" in vars(base) for item in vars(base).items())
+    return [name for name, member in members if isinstance(member, types.MemberDescriptorType)]
 
 
 @functools.cache

@@ -26,6 +26,10 @@ class Journal:
         link.emit(
             Hello(hosts.own_id(), *observing.rank_and_world_size(), framework, size, bool(fingerprint.on_gpu(trained)))
         )
+        if link.plan.survey_first or link.plan.may_be_surveyed:
+            from samerun.probe.live import census
+
+            census.begin(trained)
         if link.plan.survey_first:
             from samerun.probe.live import survey
 

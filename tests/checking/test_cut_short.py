@@ -1,0 +1,64 @@
+"""Jobs that never reach their end, so that what they lost shows only in their live state."""
+
+import pytest
+
+ENDLESS = 10**6
+COPIES = "copies = lambda: [p.detach().clone() for p in model.parameters()]\n"
+KEPT = {
+    "by parameter": ("average = dict(zip(model.parameters(), copies()))", "average.values()", "diverged"),
+    "by address": ("average = {c.data_ptr(): c for c in copies()}", "average.values()", "diverged"),
+    "in buffers": (
+        "average = nn.Module()\nfor n, c in enumerate(copies()): average.register_buffer(f'b{n}', c)",
+        "average.buffers()",
+        "diverged",
+    ),
+    "beside views": (
+        "average = [(p.data, c) for p, c in zip(model.parameters(), copies())]",
+        "(kept for _, kept in average)",
+        "diverged",
+    ),
+    "in inherited slots": (
+        "class Base: __slots__ = 'kept',\nclass Average(Base): __slots__ = ()\n"
+        "average = Average()\naverage.kept = copies()",
+        "average.kept",
+        "diverged",
+    ),
+    "on a dict": (
+        "class Average(dict): pass\naverage = Average()\naverage.kept = copies()",
+        "average.kept",
+        "diverged",
+    ),
+    "in a cache": ("import functools\naverage = functools.cache(copies)", "average()", "inconclusive"),
+}
+
+
+@pytest.mark.parametrize("way", KEPT)
+def test_a_lost_average_is_never_the_same_and_a_restored_one_is(project, way):
+    setup, kept, verdict = KEPT[way]
+    update = f"for kept, p in zip({kept}, model.parameters()): kept.lerp_(p.data, 0.1)"
+    parts = {"setup": COPIES + setup, "steps": ENDLESS}
+    project.script(**parts, after=update)
+    outcome = project.check("--steps", 6, "--no-diagnose")
+    assert outcome.result["verdict"] == verdict
+    assert ("(average" if verdict == "diverged" else "a copy of the weights") in " ".join(outcome.text.split())
+
+    load = f"for kept, new in zip({kept}, saved['average']): kept.copy_(new)"
+    project.script(**parts, after=f"{update}\nextra['average'] = [*{kept}]", load=load)
+    assert project.check("--steps", 6).result["verdict"] == "same"
+
+
+def test_copies_that_only_one_run_has_made_are_no_loss(project):
+    cached = f"{COPIES}import functools\nleft_over = functools.cache(copies)"
+    project.script(setup=cached, after="if step == 1: left_over()", steps=ENDLESS)
+    assert project.check("--steps", 6).result["verdict"] == "same"
+
+
+def test_an_optimizer_is_the_same_though_the_resume_knows_its_model_by_another_name(project):
+    project.script(
+        optimizer="torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)",
+        setup="built = model",
+        save="torch.save(state, path)\ntorch.save((model, optimizer), out / 'whole.pt')",
+        load="model, optimizer = torch.load(out / 'whole.pt', weights_only=False)",
+        steps=ENDLESS,
+    )
+    assert project.check("--steps", 6).result["verdict"] == "same"
