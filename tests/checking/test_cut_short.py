@@ -28,6 +28,7 @@ KEPT = {
         "average.kept",
         "diverged",
     ),
+    "in NumPy": ("average = [c.numpy() for c in copies()]", "map(torch.from_numpy, average)", "diverged"),
     "in a cache": ("import functools\naverage = functools.cache(copies)", "average()", "inconclusive"),
 }
 
@@ -47,6 +48,14 @@ def test_a_lost_average_is_never_the_same_and_a_restored_one_is(project, way):
     assert project.check("--steps", 6).result["verdict"] == "same"
 
 
+def test_an_average_that_the_resume_never_starts_is_lost(project):
+    update = "for kept, p in zip(getattr(model, 'average', []), model.parameters()): kept.lerp_(p.data, 0.1)"
+    project.script(setup=COPIES, after=f"if step == 1: model.average = copies()\n{update}", steps=ENDLESS)
+    outcome = project.check("--steps", 6)
+    assert (outcome.result["verdict"], outcome.result["control_steps"]) == ("diverged", 6)
+    assert [cause["variable"] for cause in outcome.confirmed] == ["model.average"]
+
+
 def test_copies_that_only_one_run_has_made_are_no_loss(project):
     cached = f"{COPIES}import functools\nleft_over = functools.cache(copies)"
     project.script(setup=cached, after="if step == 1: left_over()", steps=ENDLESS)
@@ -56,7 +65,7 @@ def test_copies_that_only_one_run_has_made_are_no_loss(project):
 def test_an_optimizer_is_the_same_though_the_resume_knows_its_model_by_another_name(project):
     project.script(
         optimizer="torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)",
-        setup="built = model",
+        setup="built = model\ndel model\nmodel = built",  # The older name is the one that counts.
         save="torch.save(state, path)\ntorch.save((model, optimizer), out / 'whole.pt')",
         load="model, optimizer = torch.load(out / 'whole.pt', weights_only=False)",
         steps=ENDLESS,

@@ -95,7 +95,7 @@ class Lab:
         def decide(run: Run) -> Decision:
             if control.trace.all(Survey) and run.index >= control.index:
                 return "survey"
-            return "kill" if run.index >= until else "go"
+            return "kill" if run.index >= until else "mark" if run.index == control.marked else "go"
 
         self.experiments += 1
         plan = Plan(survey_first=True, experiment=donate)

@@ -47,16 +47,17 @@ def differing_state(control: Survey, resume: Survey) -> list[Surveyed]:
     ]
 
 
-def differing_copies(control: Census, resume: Census) -> list[Counted]:
-    """What training changes in the control, where in the resume it changes others of that shape.
+def differing_copies(control: Census, resume: Census, passed_mark: bool) -> list[Counted]:
+    """What the resume lacks, and either has others of that shape for, or should have made since the mark.
 
-    A batch can have one matrix's shape by chance, so there must be two where the model has them.
+    Anything else that it lacks may be left over. A batch can have one matrix's shape by chance, so there must be two
+    where the model has them.
     """
 
     def lacking(own: Census, other: Census) -> list[Counted]:
         held = {counted.digest for counted in other.found}
         return [counted for counted in own.found if counted.evolves and counted.digest not in held]
 
-    theirs = lacking(control, resume)
-    shapes = {counted.shape for counted in theirs} & {counted.shape for counted in lacking(resume, control)}
-    return [counted for counted in theirs if counted.shape in shapes] if len(shapes) >= min(2, control.shapes) else []
+    instead = {counted.shape for counted in lacking(resume, control)}
+    lost = [one for one in lacking(control, resume) if one.shape in instead or (one.is_moving and passed_mark)]
+    return lost if len({counted.shape for counted in lost}) >= min(2, control.shapes) else []

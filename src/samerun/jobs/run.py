@@ -17,15 +17,18 @@ from samerun.jobs.saves import Save, SaveWatch
 from samerun.jobs.snapshots import Snapshot
 from samerun.jobs.trace import Trace
 from samerun.jobs.workspace import Workspace
-from samerun.probe.events import GO, SURVEY
+from samerun.probe.events import GO, MARK, SURVEY
 from samerun.probe.plan import Plan
 
 SHORTEST_NAP, LONGEST_NAP = 0.004, 0.25
 RANK_PATIENCE_SECONDS = 20
 LOG_TAIL_LINES = 15
 
-Decision = Literal["go", "kill", "survey"]
-"""What to do with a paused job. `survey` fingerprints its live state, and then kills it."""
+Decision = Literal["go", "mark", "kill", "survey"]
+"""What to do with a paused job. `survey` fingerprints its live state, and then kills it.
+
+`mark` lets it go on, once it has noted what it holds, so that the survey can tell what training still changes.
+"""
 
 
 @dataclass
@@ -47,6 +50,8 @@ class Run:
     started: float = field(default_factory=time.monotonic)
     pid: int = 0
     """Of the command itself."""
+    marked: int | None = None
+    """The pass at which it was told to `mark`."""
     first_pass_at: float = 0.0
     last_pass_at: float = 0.0
     seconds: float = 0.0
@@ -193,13 +198,14 @@ class _Supervisor:
         self._look_for_a_save()
         self.progress(run)
         decision = self.order.decide(run)
-        if decision != "go":
+        if decision in ("go", "mark"):
+            self._answer(GO if decision == "go" else MARK)
+            run.marked = run.marked if decision == "go" else run.index
+        else:
             self._look_for_a_save(is_last=True)
-        if decision != "kill":
-            self._answer(GO if decision == "go" else SURVEY)
-        if decision == "survey":
-            self._await_surveys()
-        if decision != "go":
+            if decision == "survey":
+                self._answer(SURVEY)
+                self._await_surveys()
             run.ending = "killed"
         self.paused = []
 

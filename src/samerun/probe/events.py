@@ -139,6 +139,8 @@ class Counted(Struct):
     digest: int
     name: str | None
     evolves: bool
+    is_moving: bool
+    """Whether it has changed since the mark."""
 
 
 class Census(Struct):
@@ -234,5 +236,5 @@ AnyEvent = (
     | Gathered
 )
 
-GO, SURVEY = b"g", b"s"
+GO, MARK, SURVEY = b"g", b"m", b"s"
 """What the supervisor may answer when a process reports a pass."""

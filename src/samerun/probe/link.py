@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from samerun.probe import RUN_VARIABLE, files, hosts, stack
-from samerun.probe.events import GO, Crash, Event, FileUse, Hello, Names, Note, Pass, Update
+from samerun.probe.events import MARK, SURVEY, Crash, Event, FileUse, Hello, Names, Note, Pass, Update
 from samerun.probe.plan import Plan
 
 MAX_READS = 2000
@@ -75,7 +75,7 @@ class Link:
             os._exit(2)
         self.emit(Note("blind", type(error).__name__))
 
-    def pause(self, survey: Callable[[], None], even_if_muted: bool = False) -> None:
+    def pause(self, mark: Callable[[], None], survey: Callable[[], None], even_if_muted: bool = False) -> None:
         """Count a pass, and wait while the supervisor looks at the job's files. It may kill us here."""
         if self.muted and not even_if_muted:
             return
@@ -91,10 +91,12 @@ class Link:
                 os.close(os.dup(self._file))
             self._socket.send(os.getpid().to_bytes(4))
             answer = self._socket.recv(1)
-            if answer == GO:
-                return
             if not answer:
                 os._exit(1)
+            if answer == MARK:
+                mark()
+            if answer != SURVEY:
+                return
             survey()
 
     def note_file(self, action: files.Action, path: str) -> None:

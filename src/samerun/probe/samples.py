@@ -79,7 +79,7 @@ class _Ledger:
             if in_burst and PAUSE_AT_LEAST_EVERY < link.passes < self._last and link.passes % PAUSE_AT_LEAST_EVERY:
                 link.passes += 1
             else:
-                link.pause(lambda: None, even_if_muted=True)
+                link.pause(lambda: None, lambda: None, even_if_muted=True)
                 self._trained_at = time.monotonic_ns()
 
     def _note_write(self, action: files.Action, path: str) -> None:

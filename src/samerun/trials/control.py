@@ -67,26 +67,28 @@ def _is_usable(run: Run) -> bool:
 
 def _run(bench: Bench, is_enough: Callable[[Run], bool]) -> Run:
     def decide(run: Run) -> Decision:
-        return "survey" if is_enough(run) or _has_seen_enough(bench, run) else "go"
+        if is_enough(run) or time.monotonic() - run.started > bench.settings.timeout:
+            return "survey"
+        if run.marked is None:
+            return "mark" if _has_seen_enough(bench, run, run.trace.lead.steps + 1) else "go"
+        return "survey" if _has_seen_enough(bench, run, run.trace.lead.steps) else "go"
 
     return bench.run("control", bench.workspace.tree.base, decide, Plan(survey_first=True), fork="lead")
 
 
-def _has_seen_enough(bench: Bench, run: Run) -> bool:
+def _has_seen_enough(bench: Bench, run: Run, steps: int) -> bool:
     settings, tree, lead = bench.settings, bench.workspace.tree, run.trace.lead
-    if time.monotonic() - run.started > settings.timeout:
-        return True
     # Passes bound a job in which no update can be seen.
     if settings.steps is not None:
-        return lead.steps >= settings.steps or run.index > settings.steps * 1000
-    if lead.steps >= max((MOST_STEPS, *settings.at)) + STEPS_AFTER_SAVE or run.index > MOST_STEPS * 100:
+        return steps >= settings.steps or run.index > settings.steps * 1000
+    if steps >= max((MOST_STEPS, *settings.at)) + STEPS_AFTER_SAVE or run.index > MOST_STEPS * 100:
         return True
-    if not run.saves or lead.steps < max(settings.at, default=0) + STEPS_AFTER_SAVE:
+    if not run.saves or steps < max(settings.at, default=0) + STEPS_AFTER_SAVE:
         return False
     is_crowded = tree.stored_bytes > MOST_STORED_BYTES or tree.free_bytes() < 4 * run.saves[-1].size
-    if not (is_crowded or lead.steps >= USUAL_STEPS or run.last_pass_at - run.first_pass_at > USUAL_SECONDS):
+    if not (is_crowded or steps >= USUAL_STEPS or run.last_pass_at - run.first_pass_at > USUAL_SECONDS):
         return False
-    followed = [s for s in checkpoint_saves(run) if lead.steps - lead.steps_before(s.index) >= STEPS_AFTER_SAVE]
+    followed = [s for s in checkpoint_saves(run) if steps - lead.steps_before(s.index) >= STEPS_AFTER_SAVE]
     return len(followed) >= (1 if is_crowded else ENOUGH_SAVES)
 
 

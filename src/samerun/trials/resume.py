@@ -185,7 +185,8 @@ class _Judge:
             if not (theirs and theirs.all(Survey) and ours.all(Survey)):
                 continue
             wanted, held = theirs.all(Survey)[0], ours.all(Survey)[0]
-            differing, copies = differing_state(wanted, held), differing_copies(wanted.census, held.census)
+            differing = differing_state(wanted, held)
+            copies = differing_copies(wanted.census, held.census, self.point.index <= (self.control.marked or 0))
             last = theirs.passes[-1].prints, ours.passes[-1].prints
             lost = [s.slot.name for s in differing if s.role == "weights" or s.slot.part == "optimizer-state"]
             lost += [copy.name for copy in copies if copy.name]

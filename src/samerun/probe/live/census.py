@@ -7,7 +7,7 @@ import contextlib
 import gc
 import math
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Mapping
 
 from samerun.probe import fingerprint
 from samerun.probe.events import Census, Counted
@@ -19,35 +19,43 @@ Shape = tuple[int, ...]
 _matrices: dict[Shape, Shape] = {}
 """Each trained matrix's shape, under itself and under that of the matrix flattened."""
 _at_start: set[int] = set()
+_at_mark: set[int] = set()
 
 
 def begin(trained: Iterable[Array]) -> None:
-    shapes = {shape for array in trained if len(shape := tuple(fingerprint.local(array).shape)) > 1}
+    tensors = filter(fingerprint.is_tensor, map(fingerprint.local, trained))
+    shapes = {tuple(tensor.shape) for tensor in tensors if tensor.ndim > 1}
     _matrices.update({(math.prod(shape),): shape for shape in sorted(shapes)} | {shape: shape for shape in shapes})
-    _at_start.update([counted.digest for counted in _count([])])
+    _at_start.update(digest for _, digest in _count())
 
 
-def take(named: Iterable[tuple[str, Array]]) -> Census:
-    """`named` are the arrays that the walk found."""
+def mark() -> None:
+    _at_mark.update(digest for _, digest in _count())
+
+
+def take(names: Mapping[int, str]) -> Census:
+    """`names` are by the ids of the tensors that the walk found."""
     gc.collect()
-    return Census(list(_count(named)), len(set(_matrices.values())))
+    found = [
+        Counted(
+            shape=_matrices[tuple(tensor.shape)],
+            digest=digest,
+            name=names.get(id(tensor)),
+            evolves=digest not in _at_start,
+            is_moving=bool(_at_mark) and digest not in _at_mark,
+        )
+        for tensor, digest in _count()
+    ]
+    return Census(found, len(set(_matrices.values())))
 
 
-def _count(named: Iterable[tuple[str, Array]]) -> Iterator[Counted]:
+def _count() -> list[tuple[Array, int]]:
     if not _matrices:
-        return
-    held: dict[int, tuple[str | None, Array]] = {id(tensor): (None, tensor) for tensor in _tensors()}
-    held |= {id(array): (name, array) for name, array in reversed(list(named))}
-    found = []
-    for name, array in held.values():
-        with contextlib.suppress(Exception):  # As for a tensor with no fixed shape, or with no memory of its own.
-            if (shape := _matrices.get(tuple(array.shape))) and "float" in str(array.dtype):
-                found.append((shape, name, values.sample(array)))
-    for (shape, name, _), digest in zip(found, fingerprint.digests(sample for *_, sample in found), strict=True):
-        yield Counted(shape, digest, name, evolves=digest not in _at_start)
-
-
-def _tensors() -> list[Array]:
-    torch = sys.modules.get("torch")
-    kinds = {torch.Tensor, torch.nn.Parameter} if torch else set()
-    return [value for value in gc.get_objects() if type(value) in kinds] if kinds else []
+        return []
+    kinds, found = {sys.modules["torch"].Tensor, sys.modules["torch"].nn.Parameter}, []
+    for tensor in [value for value in gc.get_objects() if type(value) in kinds]:
+        with contextlib.suppress(RuntimeError):  # As for a tensor with no fixed shape, or with no memory of its own.
+            if tuple(tensor.shape) in _matrices and tensor.is_floating_point():
+                found.append((tensor, values.sample(tensor)))
+    digests = fingerprint.digests(sample for _, sample in found)
+    return [(tensor, digest) for (tensor, _), digest in zip(found, digests, strict=True)]

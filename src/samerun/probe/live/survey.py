@@ -33,7 +33,7 @@ def remember_start() -> None:
 def take() -> Survey:
     found = walk()
     read = list(_read(found))
-    counted = census.take((item.slot.name, array) for item, value in read for array in value.tensors)
+    counted = census.take({id(tensor): item.slot.name for item, value in reversed(read) for tensor in value.tensors})
     return Survey([surveyed for _, surveyed, _ in _surveyed(read, _Trained(found))], counted)
 
 
@@ -78,10 +78,11 @@ class _Trained:
     def is_shaped_like(self, value: values.Encoded) -> bool:
         matrices = {shape for shape in self.parameters.values() if len(shape) > 1}
         total = sum(map(math.prod, self.parameters.values()))
-        # To torch's jobs, a NumPy array is data.
-        arrays = (array for array in value.tensors if observing.reported or fingerprint.is_tensor(array))
-        floats = (tuple(array.shape) for array in arrays if "float" in str(array.dtype))
-        return any(shape in matrices or math.prod(shape) == total for shape in floats)
+        floats = [array for array in value.tensors if "float" in str(array.dtype)]
+        # To torch's jobs, a NumPy array is data, unless it is among others that have further shapes of the model's.
+        shapes = (tuple(array.shape) for array in floats if observing.reported or fingerprint.is_tensor(array))
+        has_several = len(matrices.intersection(tuple(array.shape) for array in floats)) > 1
+        return has_several or any(shape in matrices or math.prod(shape) == total for shape in shapes)
 
 
 def _reported() -> tuple[list[Array], list[Array]]:

@@ -78,9 +78,8 @@ class Encoded:
         if not self.tensors:
             return (digest := xxh3(self.tree)), digest
         each = fingerprint.digests(self.tensors)
-        return xxh3(self.tree + fingerprint.packed(each)), xxh3(
-            fingerprint.packed(sorted(each) if in_any_order else each)
-        )
+        alone = sorted(each) if in_any_order else each
+        return xxh3(self.tree + fingerprint.packed(each)), xxh3(fingerprint.packed(alone))
 
     def digest(self) -> int:
         return self.digests()[0]

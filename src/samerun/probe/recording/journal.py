@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from samerun.probe import adapters, fingerprint, hosts, observing, stack
 from samerun.probe.events import Hello, Pass, Prints
 from samerun.probe.link import link
+from samerun.probe.live import census
 from samerun.probe.recording import prints
 
 
@@ -27,8 +28,6 @@ class Journal:
             Hello(hosts.own_id(), *observing.rank_and_world_size(), framework, size, bool(fingerprint.on_gpu(trained)))
         )
         if link.plan.survey_first or link.plan.may_be_surveyed:
-            from samerun.probe.live import census
-
             census.begin(trained)
         if link.plan.survey_first:
             from samerun.probe.live import survey
@@ -56,7 +55,7 @@ class Journal:
         while self.background_saves:
             self.background_saves.pop()()
         link.emit(Pass(recorded, loss, fingerprint.packed(rows), drew, new_iterator, forward, shown, list(weights)))
-        link.pause(lambda: _survey(before_survey))
+        link.pause(census.mark, lambda: _survey(before_survey))
 
 
 def _survey(before: Callable[[], object]) -> None:
