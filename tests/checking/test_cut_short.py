@@ -62,6 +62,24 @@ def test_copies_that_only_one_run_has_made_are_no_loss(project):
     assert project.check("--steps", 6).result["verdict"] == "same"
 
 
+@pytest.mark.parametrize(("copy", "verdict"), [("clone", "same"), ("double", "inconclusive")])
+def test_what_a_save_leaves_behind_is_no_loss_where_the_runs_save_at_other_steps(project, copy, verdict):
+    """As they do by the clock."""
+    save = f"staged = state['model'] = {{k: v.{copy}() for k, v in state['model'].items()}}\ntorch.save(state, path)"
+    project.script(save=save, every="(3 if start else 4)", steps=ENDLESS)
+    assert project.check("--steps", 11).result["verdict"] == verdict
+
+
+def test_nor_is_a_copy_of_the_optimizer_s_state(project):
+    project.script(
+        optimizer="torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)",
+        save="import copy\nstaged = copy.deepcopy(state['optimizer'])\ntorch.save(state, path)",
+        every="(3 if start else 4)",
+        steps=ENDLESS,
+    )
+    assert project.check("--steps", 11).result["verdict"] == "same"
+
+
 def test_an_optimizer_is_the_same_though_the_resume_knows_its_model_by_another_name(project):
     project.script(
         optimizer="torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)",

@@ -5,9 +5,9 @@ import itertools
 from samerun.checking.timeline import timeline_of
 from samerun.diagnosis.diagnose import Explanation
 from samerun.gate.catalogue import BY_EFFECT
-from samerun.gate.contents import UNNAMED_COPY
 from samerun.gate.epochs import account, has_same_samples
 from samerun.gate.findings import Findings, Mismatch
+from samerun.gate.live_state import UNNAMED_COPY
 from samerun.gate.verdict import checks_of, verdict_of
 from samerun.result import Point, Result
 from samerun.text import counted
@@ -139,7 +139,7 @@ def _reason(doubt: Mismatch) -> str:
         )
     if doubt.check == "live-state":
         return (
-            f"{doubt.detail} differs at the last step. It has had no effect yet, but it is state that steers "
+            f"{doubt.detail} differs at the last step. It has had no effect yet, but it may be state that steers "
             "training. Raise --steps to see whether it comes to have one."
         )
     return f"Not all could be checked: {doubt.detail}."

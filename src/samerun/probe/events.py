@@ -130,8 +130,8 @@ class Surveyed(Struct):
     digest: int
     role: Literal["core", "weights", "schedule", "user", "library"]
     evolves: bool
-    of_tensors: int
-    """The digest of its tensors alone."""
+    tensors: list[int]
+    """The digest of each, in weights and in an optimizer's state."""
 
 
 class Counted(Struct):

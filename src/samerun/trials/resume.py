@@ -3,18 +3,19 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from samerun.gate import live_state
 from samerun.gate.alignment import MAX_WARM_UP, Alignment, agree, align
-from samerun.gate.contents import UNNAMED_COPY, differing_copies, differing_state
 from samerun.gate.findings import Findings, Mismatch, Standing
 from samerun.gate.trajectory import RankComparison, first_difference
 from samerun.jobs.run import Decision, Run
+from samerun.jobs.trace import Process
 from samerun.probe.events import Survey
 from samerun.probe.naming import family
 from samerun.probe.plan import Donate, Plan, Receive, Scout
 from samerun.text import counted
 from samerun.trials import outputs, points
 from samerun.trials.bench import Bench
-from samerun.trials.control import how_it_failed, refuse_if_hung
+from samerun.trials.control import checkpoint_saves, how_it_failed, refuse_if_hung
 from samerun.trials.points import Point
 
 
@@ -184,23 +185,26 @@ class _Judge:
             theirs = self.control.trace.ranks.get(rank)
             if not (theirs and theirs.all(Survey) and ours.all(Survey)):
                 continue
-            wanted, held = theirs.all(Survey)[0], ours.all(Survey)[0]
-            differing = differing_state(wanted, held)
-            copies = differing_copies(wanted.census, held.census, self.point.index <= (self.control.marked or 0))
+            staged = self._staged(run, theirs)
+            held = live_state.Held(theirs.all(Survey)[0], staged[0]), live_state.Held(ours.all(Survey)[0], staged[1])
+            found = live_state.compare(*held, passed_mark=self.point.index <= (self.control.marked or 0))
             last = theirs.passes[-1].prints, ours.passes[-1].prints
-            lost = [s.slot.name for s in differing if s.role == "weights" or s.slot.part == "optimizer-state"]
-            lost += [copy.name for copy in copies if copy.name]
-            doubtful = [s.slot.name for s in differing if s.role == "schedule" and s.slot.part == "value"]
-            doubtful += [UNNAMED_COPY] if copies else []
             for group in ("scheduler", "scaler"):
-                doubtful += filter(None, [first_difference(last[0].get(group), last[1].get(group), self.names)])
+                found.doubtful += filter(None, [first_difference(last[0].get(group), last[1].get(group), self.names)])
             self.findings.made.add(("live-state", rank))
-            if lost or doubtful:
-                status: Standing = "failed" if lost else "unknown"
-                self.findings.add(Mismatch("live-state", rank, index, step, (lost or doubtful)[0], status))
-            self.resume.without_effect += [
-                str(s.slot) for s in differing if s.slot.part != "gradients" and s.role in ("user", "core")
-            ]
+            if names := found.lost or found.doubtful:
+                status: Standing = "failed" if found.lost else "unknown"
+                self.findings.add(Mismatch("live-state", rank, index, step, names[0], status))
+            self.resume.without_effect += found.without_effect
+
+    def _staged(self, run: Run, control: Process) -> tuple[set[int], set[int]]:
+        """A job that saves by the clock does so at other steps in each run, and may still hold what it saved."""
+        theirs, ours = checkpoint_saves(self.control)[-1], checkpoint_saves(run)[-1:]
+        own = (self.resume.alignment.in_control(points.held_index(self.bench, run, save)) for save in ours)
+        indexes = points.held_index(self.bench, self.control, theirs), next(own, self.point.index)
+        if indexes[0] == indexes[1] or max(indexes) >= len(control.passes):
+            return set(), set()
+        return live_state.trained_at(control, indexes[0]), live_state.trained_at(control, indexes[1])
 
 
 def blind_spot(run: Run) -> str | None:

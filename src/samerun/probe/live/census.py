@@ -12,7 +12,6 @@ from collections.abc import Iterable, Mapping
 from samerun.probe import fingerprint
 from samerun.probe.events import Census, Counted
 from samerun.probe.fingerprint import Array
-from samerun.probe.live import values
 
 Shape = tuple[int, ...]
 
@@ -56,6 +55,6 @@ def _count() -> list[tuple[Array, int]]:
     for tensor in [value for value in gc.get_objects() if type(value) in kinds]:
         with contextlib.suppress(RuntimeError):  # As for a tensor with no fixed shape, or with no memory of its own.
             if tuple(tensor.shape) in _matrices and tensor.is_floating_point():
-                found.append((tensor, values.sample(tensor)))
-    digests = fingerprint.digests(sample for _, sample in found)
+                found.append((tensor, fingerprint.plain(tensor)))
+    digests = fingerprint.digests(values for _, values in found)
     return [(tensor, digest) for (tensor, _), digest in zip(found, digests, strict=True)]

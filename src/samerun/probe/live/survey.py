@@ -49,8 +49,9 @@ def _surveyed(
         if item.slot.part == "value" and item.owner not in observing.reported and trained.is_view(value):
             continue
         evolves = _at_start.get(item.slot) != value.quick_digest()
-        digest, of_tensors = value.digests(in_any_order=item.slot.part == "optimizer-state")
-        yield item, Surveyed(item.slot, digest, _role(item, value, trained), evolves, of_tensors), value
+        (digest, each), role = value.digests(), _role(item, value, trained)
+        tensors = each if role == "weights" or item.slot.part == "optimizer-state" else []
+        yield item, Surveyed(item.slot, digest, role, evolves, tensors), value
 
 
 def _read(found: list[Found]) -> Iterator[tuple[Found, values.Encoded]]:

@@ -51,12 +51,6 @@ def is_array(value: Any) -> bool:
     return is_tensor(value) or (is_numpy(value) and not (value.dtype.hasobject or value.dtype.names))
 
 
-def sample(array: Array) -> Array:
-    """Enough of a large array to see that it has changed."""
-    flat = fingerprint.flat(array)
-    return flat[:: len(flat) // SAMPLED_ELEMENTS + 1]
-
-
 def is_users_class(kind: type) -> bool:
     return stack.is_users(getattr(sys.modules.get(kind.__module__), "__file__", None) or "<unknown>")
 
@@ -73,19 +67,20 @@ class Encoded:
     def nbytes(self) -> int:
         return len(self.tree) + sum(fingerprint.plain(t).nbytes for t in self.tensors)
 
-    def digests(self, in_any_order: bool = False) -> tuple[int, int]:
-        """Of all of it, and of its tensors alone, if it has any."""
-        if not self.tensors:
-            return (digest := xxh3(self.tree)), digest
-        each = fingerprint.digests(self.tensors)
-        alone = sorted(each) if in_any_order else each
-        return xxh3(self.tree + fingerprint.packed(each)), xxh3(fingerprint.packed(alone))
-
     def digest(self) -> int:
         return self.digests()[0]
 
+    def digests(self) -> tuple[int, list[int]]:
+        """Of all of it, and of each tensor."""
+        each = fingerprint.digests(self.tensors) if self.tensors else []
+        return xxh3(self.tree + fingerprint.packed(each) if each else self.tree), each
+
     def quick_digest(self) -> int:
-        return xxh3(self.tree) ^ (fingerprint.of_all(map(sample, self.tensors)) if self.tensors else 0)
+        """From a sample of each large tensor: enough to see that a value has changed."""
+        if not self.tensors:
+            return xxh3(self.tree)
+        flat = map(fingerprint.flat, self.tensors)
+        return xxh3(self.tree) ^ fingerprint.of_all(t[:: len(t) // SAMPLED_ELEMENTS + 1] for t in flat)
 
     def write(self, file: IO[bytes]) -> None:
         file.write(len(self.tree).to_bytes(8) + self.tree)
