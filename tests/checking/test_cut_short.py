@@ -1,5 +1,8 @@
 """Jobs that never reach their end, so that what they lost shows only in their live state."""
 
+import shutil
+from pathlib import Path
+
 import pytest
 
 ENDLESS = 10**6
@@ -89,3 +92,19 @@ def test_an_optimizer_is_the_same_though_the_resume_knows_its_model_by_another_n
         steps=ENDLESS,
     )
     assert project.check("--steps", 6).result["verdict"] == "same"
+
+
+@pytest.mark.parametrize(("track", "verdict"), [("g", "inconclusive"), ("h", "same")])
+def test_a_library_s_early_stopping_that_starts_over_is_not_the_same(project, track, verdict):
+    shutil.copytree(Path(__file__).parents[1] / "cases/hf-early-stopping", project.folder, dirs_exist_ok=True)
+    options = "--steps", 17, "--at", 12, "--resume", "--checkpoint {checkpoint}"
+    result = project.check(*options, command=f"python train.py --output {{dir}} --track {track}").result
+    assert result["verdict"] == verdict
+    assert ("early_stopping_patience_counter" in (result["reason"] or "")) == (verdict == "inconclusive")
+
+
+@pytest.mark.parametrize(("value", "verdict"), [("time.time()", "same"), ("callback.last + 1", "inconclusive")])
+def test_a_callback_may_lose_the_time_of_day_and_nothing_else(project, value, verdict):
+    setup = "class TrainerCallback: pass\ncallback = TrainerCallback()\ncallback.last = 0.0"
+    project.script(setup=setup, after=f"callback.last = {value}", steps=ENDLESS)
+    assert project.check("--steps", 6).result["verdict"] == verdict

@@ -4,6 +4,7 @@ import contextlib
 import inspect
 import math
 import sys
+import time
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
@@ -15,6 +16,8 @@ from samerun.probe.live import census, paths, values
 from samerun.probe.live.parts import State
 from samerun.probe.live.walk import Found, walk
 from samerun.probe.plan import Slot
+
+DAY_SECONDS = 86_400
 
 _at_start: dict[Slot, int] = {}
 
@@ -125,6 +128,9 @@ def _role(
         return "core"
     if trained.is_shaped_like(value):
         return "weights"
+    if found.owner == "stopping":  # A library's other callbacks mostly keep what they show or log.
+        return "schedule"
     if found.is_users:
-        return "schedule" if found.owner in ("scheduler", "callback") else "user"
+        is_a_time = isinstance(found.target, float) and abs(found.target - time.time()) < DAY_SECONDS
+        return "schedule" if found.owner in ("scheduler", "callback") and not is_a_time else "user"
     return "library"

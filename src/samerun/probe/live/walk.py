@@ -42,6 +42,7 @@ _OWNERS = {
     "data": ("Sampler", "Dataset", "DataLoader", "DataPipe", "Iterable"),
     "scheduler": ("Schedul",),
     "scaler": ("Scaler",),
+    "stopping": ("EarlyStop", "Stopper"),
     "callback": ("Callback",),
 }
 
@@ -252,7 +253,8 @@ def _members(place: Place, value: Any, *names: str) -> Children:
 def attributes(place: Place, value: Any, skipped: frozenset[str] = frozenset()) -> Children:
     kind = value if isinstance(value, type) else type(value)
     is_users = values.is_users_class(kind)
-    owner = place.owner if place.owner in observing.reported else _owner(kind) or place.owner
+    inherited = "callback" if place.owner == "stopping" else place.owner
+    owner = place.owner if place.owner in observing.reported else _owner(kind) or inherited
     inner = Place(place.path, place.name, place.is_users, place.source, owner)
     if kind not in (types.FunctionType, types.SimpleNamespace) and kind.__module__ != "argparse":
         inner.is_users = is_users
@@ -281,6 +283,6 @@ def _slots_of(kind: type) -> list[str]:
 def _owner(kind: type) -> str | None:
     names = " ".join(base.__name__ for base in kind.__mro__)
     is_module = issubclass(kind, getattr(sys.modules.get("torch.nn"), "Module", ()))
-    if is_module or "Trainer" in names or "Accelerator" in names:
+    if is_module or re.search(r"Trainer(?!Callback)|Accelerator", names):
         return "model"
     return next((owner for owner, words in _OWNERS.items() if any(word in names for word in words)), None)
