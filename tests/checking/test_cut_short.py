@@ -83,6 +83,22 @@ def test_nor_is_a_copy_of_the_optimizer_s_state(project):
     assert project.check("--steps", 11).result["verdict"] == "same"
 
 
+def test_a_thread_that_builds_tuples_meanwhile_is_not_disturbed(project):
+    busy = """
+    import threading
+    sys.setswitchinterval(1e-4)
+
+    def build():
+        while True:
+            tuple(n for n in range(10_000))
+
+    threading.Thread(target=build, daemon=True).start()
+    """
+    project.script(setup=busy, steps=ENDLESS)
+    assert project.check("--steps", 6).result["verdict"] == "same"
+    assert not [log for log in project.folder.glob(".samerun/last/*.log") if "Error" in log.read_text()]
+
+
 def test_an_optimizer_is_the_same_though_the_resume_knows_its_model_by_another_name(project):
     project.script(
         optimizer="torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)",

@@ -51,10 +51,16 @@ def take(names: Mapping[int, str]) -> Census:
 def _count() -> list[tuple[Array, int]]:
     if not _matrices:
         return []
-    kinds, found = {sys.modules["torch"].Tensor, sys.modules["torch"].nn.Parameter}, []
-    for tensor in [value for value in gc.get_objects() if type(value) in kinds]:
+    found = []
+    for tensor in _all_tensors():
         with contextlib.suppress(RuntimeError):  # As for a tensor with no fixed shape, or with no memory of its own.
             if tuple(tensor.shape) in _matrices and tensor.is_floating_point():
                 found.append((tensor, fingerprint.plain(tensor)))
     digests = fingerprint.digests(values for _, values in found)
     return [(tensor, digest) for (tensor, _), digest in zip(found, digests, strict=True)]
+
+
+def _all_tensors() -> list[Array]:
+    """Each refers to its class. `gc.get_objects` would also hold, and so break, a tuple that a thread is building."""
+    kinds = sys.modules["torch"].Tensor, sys.modules["torch"].nn.Parameter
+    return [value for value in gc.get_referrers(*kinds) if type(value) in kinds]
