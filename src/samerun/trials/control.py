@@ -1,5 +1,6 @@
 """The control: the uninterrupted run, which writes the checkpoints and shows what should follow each."""
 
+import math
 import os
 import signal
 import time
@@ -69,9 +70,10 @@ def _run(bench: Bench, is_enough: Callable[[Run], bool]) -> Run:
     def decide(run: Run) -> Decision:
         if is_enough(run) or time.monotonic() - run.started > bench.settings.timeout:
             return "survey"
-        if run.marked is None:
-            return "mark" if _has_seen_enough(bench, run, run.trace.lead.steps + 1) else "go"
-        return "survey" if _has_seen_enough(bench, run, run.trace.lead.steps) else "go"
+        steps = run.trace.lead.steps
+        if run.marked is None and steps < (bench.settings.steps or math.inf):
+            return "mark" if _has_seen_enough(bench, run, steps + 1) else "go"
+        return "survey" if _has_seen_enough(bench, run, steps) else "go"
 
     return bench.run("control", bench.workspace.tree.base, decide, Plan(survey_first=True), fork="lead")
 
