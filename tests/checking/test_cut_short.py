@@ -124,3 +124,17 @@ def test_a_callback_may_lose_the_time_of_day_and_nothing_else(project, value, ve
     setup = "class TrainerCallback: pass\ncallback = TrainerCallback()\ncallback.last = 0.0"
     project.script(setup=setup, after=f"callback.last = {value}", steps=ENDLESS)
     assert project.check("--steps", 6).result["verdict"] == verdict
+
+
+@pytest.mark.parametrize(
+    ("load", "verdict"), [("", "diverged"), ("average = saved['average']", "same")], ids=["lost", "restored"]
+)
+def test_a_job_is_also_cut_short_to_see_behind_an_export_that_cannot_be_read(project, load, verdict):
+    export = "(out / 'model.onnx').write_bytes(b''.join(t.numpy().tobytes() for t in average) + os.urandom(8))"
+    update = "for kept, p in zip(average, model.parameters()): kept.lerp_(p.data, 0.1)"
+    keep = "extra['average'] = average" if load else ""
+    project.script(setup=f"{COPIES}average = copies()", after=f"{update}\n{keep}", load=load, finish=export)
+    outcome = project.check("--at", 8)
+    assert outcome.result["verdict"] == verdict
+    assert [cause["variable"] for cause in outcome.confirmed] == ["average"] * (not load)
+    assert outcome.result["notes"][-1].startswith("model.onnx differs")

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from samerun.checking.summary import summarise
 from samerun.diagnosis import repair as repairs
 from samerun.diagnosis.diagnose import Explanation, diagnose, leads
+from samerun.errors import SamerunError
 from samerun.files import write
 from samerun.jobs.job import Job
 from samerun.jobs.logs import keep
@@ -61,10 +62,33 @@ def _compare_samples(workspace: Workspace, settings: Settings, progress: Progres
 def _compare_bits(workspace: Workspace, settings: Settings, progress: Progress) -> Result:
     judgement = _judge(Bench(workspace, settings, progress))
     result = judgement.result()
+    if result.verdict == "same":
+        judgement, result = _see_behind_exports(judgement, result)
     if settings.repair and result.verdict == "diverged":
         result.repair = _repair(judgement)
     result.advice = judgement.advice
     return result
+
+
+def _see_behind_exports(judgement: _Judgement, result: Result) -> tuple[_Judgement, Result]:
+    """A final file that differs and cannot be read may hold a time, or a lost average. The live state tells which."""
+    bench = judgement.bench
+    name = next((name for one in judgement.tour.resumes for name in one.opaque_files), None)
+    if name is None:
+        return judgement, result
+    note = f"{bench.workspace.shown(name)} differs in bytes that samerun cannot read as tensors"
+    shorter = dataclasses.replace(bench.settings, steps=max(1, result.control_steps - 1))
+    try:
+        second = _judge_again(dataclasses.replace(bench, settings=shorter))
+    except SamerunError as error:
+        if error.slug not in ("no-checkpoint", "no-such-point"):
+            raise
+        result.notes.append(f"{note}.")
+        return judgement, result
+    if second.tour.failing:
+        judgement, result = second, second.result()
+    result.notes.append(f"{note}, so the job was also stopped before its end, to compare its live state.")
+    return judgement, result
 
 
 def _judge(bench: Bench, advice: Advice | None = None) -> _Judgement:

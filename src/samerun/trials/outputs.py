@@ -1,9 +1,11 @@
 """Compare the tensors in the files that a resume wrote with those in the control's."""
 
 import itertools
+import math
 from collections import Counter
 from dataclasses import dataclass
 
+from samerun.errors import SamerunError
 from samerun.formats.contents import Contents, TensorPrint
 from samerun.gate.alignment import Alignment
 from samerun.gate.contents import differing_tensors
@@ -13,6 +15,8 @@ from samerun.jobs.snapshots import same_bytes
 from samerun.probe.naming import family
 from samerun.trials.bench import DCP_INDEX, Bench
 from samerun.trials.points import Point, held_index
+
+LARGE_BYTES = 1 << 20
 
 Version = tuple[str, int, int]
 """A file's family, the control's pass that it was written before, and its place among its save's like it."""
@@ -38,6 +42,8 @@ class FileDifference:
 class Outputs:
     compared: list[Version]
     differences: list[FileDifference]
+    opaque: list[str]
+    """Final files that differ in bytes, and could hold weights where samerun does not read them."""
 
 
 def compare(bench: Bench, control: Run, resume: Run, point: Point, alignment: Alignment) -> Outputs:
@@ -46,7 +52,7 @@ def compare(bench: Bench, control: Run, resume: Run, point: Point, alignment: Al
     pairs = {version: (theirs[version], ours[version]) for version in ours.keys() & theirs.keys()}
     if control.ending == resume.ending == "finished":
         pairs |= _left_at_other_steps(control, resume, point, theirs, ours)
-    outputs = Outputs([], [])
+    outputs = Outputs([], [], [])
     for version, ((their_save, their_name), (our_save, our_name)) in sorted(pairs.items(), key=lambda p: p[0][1]):
         if version[1] <= alignment.start:
             continue
@@ -55,6 +61,8 @@ def compare(bench: Bench, control: Run, resume: Run, point: Point, alignment: Al
             outputs.compared.append(version)
             continue
         a, b = bench.contents(their_save.snapshot, their_name), bench.contents(our_save.snapshot, our_name)
+        if version[1] > control.index and _may_hide_weights(control, our_name, our_save.snapshot[our_name].size, b):
+            outputs.opaque.append(our_name)
         if isinstance(a, Contents) and isinstance(b, Contents):
             outputs.compared.append(version)
             outputs.differences += [
@@ -63,6 +71,15 @@ def compare(bench: Bench, control: Run, resume: Run, point: Point, alignment: Al
                 if (version[0], key) not in bench.clocks
             ]
     return outputs
+
+
+def _may_hide_weights(control: Run, name: str, size: int, contents: Contents | SamerunError) -> bool:
+    """A small file of settings or results differs in nearly every job, and a small model is no measure of it."""
+    least = control.trace.lead.hello.parameter_bytes / 8 if control.trace.lead.hello else 0
+    if isinstance(contents, Contents):
+        is_read = sum(math.prod(tensor.shape) for tensor in contents.tensors.values()) >= size / 64
+        return size >= max(least, LARGE_BYTES) and not is_read
+    return size >= max(least, LARGE_BYTES if name.endswith((".json", ".yaml", ".yml")) else 0)
 
 
 def _versions(bench: Bench, run: Run, alignment: Alignment) -> dict[Version, tuple[Save, str]]:

@@ -28,6 +28,7 @@ class Resume:
     alignment: Alignment = field(init=False)
     findings: Findings = field(default_factory=Findings)
     file_differences: list[outputs.FileDifference] = field(default_factory=list)
+    opaque_files: list[str] = field(default_factory=list)
     without_effect: list[str] = field(default_factory=list)
     reached: int = 0
     """The control's pass before which all was compared."""
@@ -78,7 +79,7 @@ def judge_files(bench: Bench, control: Run, resume: Resume) -> None:
     def check_of(index: int) -> str:
         return "final-files" if index > control.index else "later-checkpoints"
 
-    resume.file_differences = found.differences
+    resume.file_differences, resume.opaque_files = found.differences, found.opaque
     for _, index, _ in found.compared:
         findings.made.add((check_of(index), None))
         findings.mismatches.pop((check_of(index), None), None)
