@@ -97,7 +97,9 @@ def kills(project):
         process.communicate()
         hits += process.returncode < 0
         project.must_be_unharmed()
-    json.loads((project.folder / ".samerun/last/result.json").read_text())
+        # The logs take their place before the result does, so it may be missing, but never torn.
+        for result in project.folder.glob(".samerun/last/result.json"):
+            json.loads(result.read_text())
     project.must_end(project.start("check"), 0)
     print(f"  {hits} kills of check and drill, at moments spread over {lengths[0]:.0f} s and {lengths[1]:.0f} s")
 
