@@ -198,9 +198,11 @@ class _Supervisor:
         self._look_for_a_save()
         self.progress(run)
         decision = self.order.decide(run)
-        if decision in ("go", "mark"):
-            self._answer(GO if decision == "go" else MARK)
-            run.marked = run.marked if decision == "go" else run.index
+        if decision == "go":
+            self._answer(GO)
+        elif decision == "mark":
+            self._answer(MARK)
+            run.marked = run.index
         else:
             self._look_for_a_save(is_last=True)
             if decision == "survey":
