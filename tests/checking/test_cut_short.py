@@ -59,6 +59,20 @@ def test_an_average_that_the_resume_never_starts_is_lost(project):
     assert [cause["variable"] for cause in outcome.confirmed] == ["model.average"]
 
 
+def test_a_resume_may_begin_on_another_model_than_the_control_did(project):
+    other = """
+    if step % 5 == 0:
+        critic.zero_grad()
+        critic(x).square().mean().backward()
+        for p in critic.parameters(): p.data -= 0.05 * p.grad
+    extra['critic'] = critic.state_dict()
+    """
+    setup, load = "critic = nn.Sequential(nn.Linear(5, 3), nn.Linear(3, 2))", "critic.load_state_dict(saved['critic'])"
+    project.script(setup=setup, load=load, before=other, steps=ENDLESS)
+    for steps in (7, 8):
+        assert project.check("--steps", steps, "--no-diagnose").result["verdict"] == "same"
+
+
 def test_copies_that_only_one_run_has_made_are_no_loss(project):
     cached = f"{COPIES}import functools\nleft_over = functools.cache(copies)"
     project.script(setup=cached, after="if step == 1: left_over()", steps=ENDLESS)

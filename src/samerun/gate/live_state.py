@@ -81,14 +81,16 @@ def _differing_copies(control: Held, resume: Held, passed_mark: bool) -> list[Co
     """What the resume lacks, and either has others of that shape for, or should have made since the mark.
 
     Anything else that it lacks may be left over. A batch can have one matrix's shape by chance, so there must be two
-    where the model has them.
+    where the model has them. Only shapes that both runs looked for count.
     """
+    shapes = control.survey.census.shapes & resume.survey.census.shapes
 
     def lacking(own: Held, other: Census) -> list[Counted]:
         known = own.staged | {counted.digest for counted in other.found}
-        return [counted for counted in own.survey.census.found if counted.evolves and counted.digest not in known]
+        changed = (counted for counted in own.survey.census.found if counted.evolves and counted.shape in shapes)
+        return [counted for counted in changed if counted.digest not in known]
 
     instead = {counted.shape for counted in lacking(resume, control.survey.census)}
     wanted = lacking(control, resume.survey.census)
     lost = [counted for counted in wanted if counted.shape in instead or (counted.is_moving and passed_mark)]
-    return lost if len({counted.shape for counted in lost}) >= min(2, control.survey.census.shapes) else []
+    return lost if len({counted.shape for counted in lost}) >= min(2, len(shapes)) else []

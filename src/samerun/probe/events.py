@@ -147,8 +147,8 @@ class Census(Struct):
     """The tensors that are shaped like a trained matrix."""
 
     found: list[Counted]
-    shapes: int
-    """How many the trained matrices have."""
+    shapes: set[tuple[int, ...]]
+    """Those that were looked for: of the matrices that this run's first pass trained."""
 
 
 class Survey(Event):

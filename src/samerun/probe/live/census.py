@@ -45,7 +45,7 @@ def take(names: Mapping[int, str]) -> Census:
         )
         for tensor, digest in _count()
     ]
-    return Census(found, len(set(_matrices.values())))
+    return Census(found, set(_matrices.values()))
 
 
 def _count() -> list[tuple[Array, int]]:
